@@ -1,0 +1,17 @@
+// Compiled once for each instruction set, into the namespace that MLFF_ISA names.
+#include "fusion.h"
+
+namespace mlff::MLFF_ISA {
+
+extern const Kernels kernels = {
+    [](const FusionForward& call, int threads) {
+      with_engine(call.fused.dtype,
+                  [&](auto engine) { fusion_forward<decltype(engine)>(call, threads); });
+    },
+    [](const FusionBackward& call, int threads) {
+      with_engine(call.projected.dtype,
+                  [&](auto engine) { fusion_backward<decltype(engine)>(call, threads); });
+    },
+};
+
+}  // namespace mlff::MLFF_ISA

@@ -1,0 +1,160 @@
+// Cache-blocked matrix products that hand each finished tile to the caller.
+#pragma once
+
+#include "team.h"
+#include "tile.h"
+
+namespace mlff::MLFF_ISA {
+
+// A block of left rows and a panel, both kBlockDepth words deep, stay in a 512 KB L2 together.
+constexpr Index kBlockRows = 16 * kTileRows;
+constexpr Index kBlockDepth = 512;
+
+// A finished part of a product: its place in the result, and its values.
+template <class Real>
+struct Tile {
+  Index row, col, rows, cols;
+  Rows<Real> values;
+
+  Matrix in(const Matrix& m) const { return m.block(row, col, rows, cols); }
+};
+
+// Those of these rows that exist, if they are one run of memory.
+inline Lookahead rows_ahead(const Matrix& m, Index row, Index rows) {
+  if (!m || row >= m.rows || m.row_step != m.cols) return {};
+  return {m.at(row, 0), m.at(least(m.rows, row + rows), 0)};
+}
+
+// The product of any rows with one right operand. Its methods run inside a parallel region.
+template <class E>
+class Product {
+  using Real = typename E::Real;
+  using Word = typename E::Word;
+  static constexpr Index kCols = kPanelCols<E>;
+
+ public:
+  // There is room for `copies` of the right operand packed into panels: one that pack() fills for
+  // all, or one for each crew to fill with pack_part(). With none, each panel is packed when it is
+  // used, which is cheaper if only one block of rows meets it.
+  Product(Workspace& workspace, int threads, const Matrix& right, int copies,
+          Index block_rows = kBlockRows)
+      : right_(right),
+        copies_(copies),
+        panels_(ceil_div(right.cols, kCols)),
+        panel_size_(words<E>(right.rows) * kCols),
+        packed_(workspace.take<Word>(copies * panels_ * panel_size_)),
+        left_(workspace, threads, 1,
+              Rows<Word>::step_for(block_rows) * Rows<Word>::step_for(words<E>(right.rows))),
+        panel_(workspace, threads, 1, copies ? 0 : least(panel_size_, kBlockDepth * kCols)),
+        tiles_(workspace, threads, kBlockRows, kCols) {}
+
+  // The team packs the right operand, and waits until it is done.
+  void pack() const {
+    if (!copies_) return;
+#pragma omp for schedule(static)
+    for (Index panel = 0; panel < panels_; ++panel) pack_panel(0, right_, 0, panel);
+  }
+
+  // One thread packs `part` as the right operand's rows from `row`, a multiple of kDepth.
+  void pack_part(Crew crew, const Matrix& part, Index row) const {
+    for (Index panel = 0; panel < panels_; ++panel) pack_panel(crew.number, part, row, panel);
+  }
+
+  // One thread computes out = left * right, for at most `block_rows` rows.
+  template <class Finish>
+  void multiply_block(const Matrix& left, Rows<Real> out, Lookahead lookahead,
+                      Finish finish) const {
+    const Left<E> operand = prepare(left);
+    for (Index col = 0; col < right_.cols; col += kCols)
+      multiply_panel(0, left, operand, 0, col, out.from(0, col), lookahead, finish);
+  }
+
+  // A crew computes left * right, and does not wait at the end. A thread calls begin(rows) before
+  // the first tile that it finishes in those rows.
+  template <class Begin, class Finish>
+  void multiply(Crew crew, const Matrix& left, Lookahead lookahead, Begin begin,
+                Finish finish) const {
+    const Index enough = least(ceil_div(left.rows, kTileRows), ceil_div(crew.size, panels_));
+    const Index blocks = most(ceil_div(left.rows, kBlockRows), enough);
+    const Range tasks = crew.my_share(blocks * panels_);
+    for (Index task = tasks.begin; task < tasks.end();) {
+      const Index block = task / panels_;
+      const Range rows = share(left.rows, kTileRows, blocks, block);
+      begin(rows, lookahead);
+      const Matrix part = left.row_range(rows.begin, rows.size);
+      const Left<E> operand = prepare(part);
+      for (; task < least(tasks.end(), (block + 1) * panels_); ++task)
+        multiply_panel(crew.number, part, operand, rows.begin, task % panels_ * kCols,
+                       tiles_.mine(), lookahead, finish);
+    }
+  }
+
+  template <class Finish>
+  void multiply(Crew crew, const Matrix& left, Lookahead lookahead, Finish finish) const {
+    multiply(
+        crew, left, lookahead, [](Range, Lookahead&) {}, finish);
+  }
+
+ private:
+  Word* packed(int crew, Index panel, Index word) const {
+    return packed_ + (crew % copies_ * panels_ + panel) * panel_size_ + word * kCols;
+  }
+
+  void pack_panel(int crew, const Matrix& part, Index row, Index panel) const {
+    const Index col = panel * kCols;
+    pack_columns<E>(part.block(0, col, part.rows, least(kCols, part.cols - col)),
+                    packed(crew, panel, words<E>(row)), kCols);
+  }
+
+  Left<E> prepare(const Matrix& left) const {
+    Word* scratch = left_.mine().data;
+    if (left.col_step != 1) {
+      const Index step = Rows<Word>::step_for(left.rows);
+      pack_columns<E>(left.transposed(), scratch, step);
+      return {scratch, 1, step};
+    }
+    if (left.dtype == E::kNative && left.cols % E::kDepth == 0 && left.row_step % E::kDepth == 0)
+      return {static_cast<const Word*>(left.data), left.row_step / E::kDepth, 1};
+    const Index step = Rows<Word>::step_for(words<E>(left.cols));
+    pack_rows<E>(left, scratch, step);
+    return {scratch, step, 1};
+  }
+
+  Panel<E> panel_at(int crew, Index word, Index col, Index cols, Index left_rows) const {
+    if (copies_) return {packed(crew, col / kCols, word), kCols};
+    const Index row = word * E::kDepth;
+    const Matrix part =
+        right_.block(row, col, least(kBlockDepth * E::kDepth, right_.rows - row), cols);
+    // For a tile or two, packing costs more than the strided reads that it saves.
+    if (left_rows <= 2 * kTileRows && E::kDepth == 1 && part.dtype == E::kNative &&
+        part.col_step == 1 && cols % kLanes<Word> == 0)
+      return {static_cast<const Word*>(part.data), part.row_step};
+    pack_columns<E>(part, panel_.mine().data, kCols);
+    return {panel_.mine().data, kCols};
+  }
+
+  template <class Finish>
+  void multiply_panel(int crew, const Matrix& left, const Left<E>& operand, Index first_row,
+                      Index col, Rows<Real> out, Lookahead& lookahead, Finish& finish) const {
+    const Index cols = least(kCols, right_.cols - col), depth = words<E>(left.cols);
+    for (Index word = 0; word < depth; word += kBlockDepth) {
+      const Panel<E> panel = panel_at(crew, word, col, cols, left.rows);
+      for (Index row = 0; row < left.rows; row += kTileRows) {
+        const Index rows = least(kTileRows, left.rows - row);
+        tile_kernel<E>(rows, cols)(operand.from(row, word), panel, least(kBlockDepth, depth - word),
+                                   out.from(row), word > 0, lookahead);
+        if (word + kBlockDepth >= depth)
+          finish(Tile<Real>{first_row + row, col, rows, cols, out.from(row)});
+      }
+    }
+  }
+
+  Matrix right_;
+  int copies_;
+  Index panels_, panel_size_;
+  Word* packed_;
+  PerThread<Word> left_, panel_;
+  PerThread<Real> tiles_;
+};
+
+}  // namespace mlff::MLFF_ISA

@@ -1,0 +1,55 @@
+#include "workspace.h"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <memory>
+#include <new>
+
+namespace mlff {
+namespace {
+
+constexpr Index kCacheLine = 64;
+// Each calling thread keeps its arena, so that a training step takes no page faults for scratch.
+// Only the part that was used is ever resident.
+constexpr Index kArenaSize = 32 << 20;
+
+char* allocate(Index size) {
+  size = round_up(size, kHugePage);
+  void* data = std::aligned_alloc(kHugePage, size);
+  if (!data) throw std::bad_alloc();
+  prefer_huge_pages(data, size);
+  return static_cast<char*>(data);
+}
+
+}  // namespace
+
+void* Workspace::take_bytes(std::size_t size) {
+  thread_local const std::unique_ptr<char, void (*)(void*)> arena(allocate(kArenaSize), std::free);
+  size = round_up(size, kCacheLine);
+  if (used_ + size <= kArenaSize) {
+    used_ += size;
+    return arena.get() + used_ - size;
+  }
+  char* block = allocate(size + kCacheLine);
+  *reinterpret_cast<void**>(block) = overflow_;
+  overflow_ = block;
+  return block + kCacheLine;
+}
+
+Workspace::~Workspace() {
+  while (void* block = overflow_) {
+    overflow_ = *static_cast<void**>(block);
+    std::free(block);
+  }
+}
+
+void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] Index size) {
+#ifdef MADV_HUGEPAGE
+  const Index address = reinterpret_cast<Index>(data);
+  const Index first = round_up(address, kHugePage), last = (address + size) / kHugePage * kHugePage;
+  if (last > first) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace mlff

@@ -1,0 +1,36 @@
+// Scratch memory for one kernel call.
+#pragma once
+
+#include <cstddef>
+
+#include "../common/basics.h"
+
+namespace mlff {
+
+// Hands out uninitialised, cache-line-aligned blocks that last until the workspace is destroyed.
+// Take them before a parallel region, where std::bad_alloc can still reach Python.
+class Workspace {
+ public:
+  Workspace() = default;
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+  ~Workspace();
+
+  template <class T>
+  MLFF_INLINE T* take(Index count) {
+    return static_cast<T*>(take_bytes(count * sizeof(T)));
+  }
+
+ private:
+  void* take_bytes(std::size_t size);
+
+  std::size_t used_ = 0;
+  void* overflow_ = nullptr;  // blocks too large for the arena; each starts with a link to the next
+};
+
+constexpr Index kHugePage = 2 << 20;
+
+// Faulting in fresh memory 4 KB at a time can cost as much as computing what goes into it.
+void prefer_huge_pages(void* data, Index size);
+
+}  // namespace mlff

@@ -1,0 +1,50 @@
+"""Random inputs for each operator, and its check against the oracle."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+import mlff_kernels as mk
+
+from . import oracle
+from .support import assert_matches_oracle
+
+
+def fusion_inputs(batch=(5,), n=3, d=24, k=3, f=7, dtype=torch.float32, device="cpu"):
+    """Scaled so that the Gaussian weights are neither near 0 nor near 1."""
+    generator = torch.Generator().manual_seed(0)
+    spread = min(2, (d / max(f, 1)) ** 0.5)
+    shapes = (*batch, n, d), (d, k * f), (k, f)
+    scales = 1, 0.8 * spread / max(d, 1) ** 0.5, 0.4 * spread
+    return [
+        (torch.randn(shape, generator=generator) * scale).to(device, dtype)
+        for shape, scale in zip(shapes, scales, strict=True)
+    ]
+
+
+def check_fusion(backend, inputs):
+    fused = partial(mk.subspace_fuse, backend=backend)
+    assert_matches_oracle(fused, mk.reference.subspace_fuse, oracle.subspace_fuse, inputs)
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    inputs: Callable  # (batch, dtype, device) -> tensors
+    backends: tuple
+
+    def fused(self, backend):
+        return partial(getattr(mk, self.name), backend=backend)
+
+    @property
+    def eager(self):
+        return getattr(mk.reference, self.name)
+
+    @property
+    def oracle(self):
+        return getattr(oracle, self.name)
+
+
+OPERATORS = [Operator("subspace_fuse", fusion_inputs, ("cpu", "triton", "cuda"))]

@@ -1,0 +1,67 @@
+import pytest
+import torch
+
+from mlff_kernels import native
+from mlff_kernels.ops.fusion import cpu as fusion_cpu
+
+from .cases import OPERATORS
+from .support import BUILDS, TARGETS
+
+
+def activate(request, monkeypatch):
+    target = request.param
+    offered = getattr(request.module, "OFFERED", None)
+    if offered and target.backend not in offered:
+        pytest.skip(f"this operator has no {target.backend} back end")
+    before = native.cpu.instruction_set()
+    request.addfinalizer(lambda: native.cpu.use_instruction_set(before))
+    library = set(target.dtypes) if target.variant == "library" else set()
+    monkeypatch.setattr(fusion_cpu, "LIBRARY_DTYPES", library)
+    if target.variant in native.cpu.instruction_sets():
+        native.cpu.use_instruction_set(target.variant)
+    return target
+
+
+@pytest.fixture(params=TARGETS, ids=str)
+def target(request, monkeypatch):
+    """Each back end that this machine has."""
+    return activate(request, monkeypatch)
+
+
+@pytest.fixture(params=BUILDS, ids=str)
+def build(request, monkeypatch):
+    """The same, with the CPU back end once for each instruction set."""
+    return activate(request, monkeypatch)
+
+
+@pytest.fixture
+def threads():
+    """A function that sets the number of threads until the test ends."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture(params=OPERATORS, ids=lambda operator: operator.name)
+def operator(request):
+    return request.param
+
+
+@pytest.fixture
+def fused(operator, target):
+    """Each operator on each of its back ends."""
+    if target.backend not in operator.backends:
+        pytest.skip(f"{operator.name} has no {target.backend} back end")
+    return operator.fused(target.backend)
+
+
+@pytest.fixture
+def inputs(operator, target):
+    return operator.inputs(device=target.device)
