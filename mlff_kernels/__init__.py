@@ -1,8 +1,20 @@
-"""Fused PyTorch operators for multi-layer feature fusion."""
+"""Fused PyTorch operators for multi-layer feature fusion and margin losses."""
 
 from . import reference
 from .backends import available_backends
-from .nn import SubspaceFusion
+from .nn import MarginLoss, SubspaceFusion
 from .ops.fusion import subspace_fuse
+from .ops.margin import center_weights, margin_loss, mlff_loss
+from .ops.margin.predict import top_classes
 
-__all__ = ["SubspaceFusion", "available_backends", "reference", "subspace_fuse"]
+__all__ = [
+    "MarginLoss",
+    "SubspaceFusion",
+    "available_backends",
+    "center_weights",
+    "margin_loss",
+    "mlff_loss",
+    "reference",
+    "subspace_fuse",
+    "top_classes",
+]

@@ -31,6 +31,6 @@ def _refuse(tensor: Tensor) -> NoReturn:
 
 
 def run_on_cpu(
-    kernel: Callable[..., None], tensors: Sequence[Tensor | None], sizes: Sequence[int]
+    kernel: Callable[..., None], tensors: Sequence[Tensor | None], *rest: object
 ) -> None:
-    kernel(addresses(tensors), sizes, torch.get_num_threads())
+    kernel(addresses(tensors), *rest, torch.get_num_threads())

@@ -1,5 +1,6 @@
 // Compiled once for each instruction set, into the namespace that MLFF_ISA names.
 #include "fusion.h"
+#include "margin.h"
 
 namespace mlff::MLFF_ISA {
 
@@ -11,6 +12,14 @@ extern const Kernels kernels = {
     [](const FusionBackward& call, int threads) {
       with_engine(call.projected.dtype,
                   [&](auto engine) { fusion_backward<decltype(engine)>(call, threads); });
+    },
+    [](const ScoreForward& call, int threads) {
+      with_engine(call.product_dtype,
+                  [&](auto engine) { scores_forward<decltype(engine)>(call, threads); });
+    },
+    [](const ScoreBackward& call, int threads) {
+      with_engine(call.product_dtype,
+                  [&](auto engine) { scores_backward<decltype(engine)>(call, threads); });
     },
 };
 

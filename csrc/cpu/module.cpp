@@ -70,13 +70,15 @@ void use_instruction_set(const std::string& name) {
   throw std::invalid_argument("got '" + name + "', expected one that this CPU runs: " + names);
 }
 
-// Binds a kernel as name(addresses, sizes, threads).
-template <class Call>
+// Binds a kernel as name(addresses, sizes, options..., threads).
+template <class... Options, class Call>
 void bind(py::module_& m, const char* name, void (*Kernels::*kernel)(const Call&, int)) {
   m.def(
       name,
       [kernel](const typename Call::Addresses& addresses, const typename Call::Sizes& sizes,
-               int threads) { (active.load()->kernels->*kernel)(Call(addresses, sizes), threads); },
+               Options... options, int threads) {
+        (active.load()->kernels->*kernel)(Call(addresses, sizes, options...), threads);
+      },
       py::call_guard<py::gil_scoped_release>());
 }
 
@@ -88,6 +90,8 @@ PYBIND11_MODULE(_cpu, m) {
   m.def("use_instruction_set", use_instruction_set);
   bind(m, "fusion_forward", &Kernels::fusion_forward);
   bind(m, "fusion_backward", &Kernels::fusion_backward);
+  bind<double>(m, "scores_forward", &Kernels::scores_forward);
+  bind<double>(m, "scores_backward", &Kernels::scores_backward);
 }
 
 }  // namespace mlff

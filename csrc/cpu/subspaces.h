@@ -19,11 +19,11 @@ class Subspaces {
   static constexpr int kGroup = kWidth;
 
   Subspaces(Workspace& workspace, const FusionShape& shape, const Matrix& centers)
-      : n_(shape.n), k_(shape.k), f_(shape.f), d_(shape.d) {
-    const Rows<Real> row = take_rows<Real>(workspace, 1, shape.width());
-    read_rows(centers, row);
-    centers_ = row.data;
-  }
+      : n_(shape.n),
+        k_(shape.k),
+        f_(shape.f),
+        d_(shape.d),
+        centers_(padded_copy<Real>(workspace, centers)) {}
 
   // fused [samples, k*f] from projected [samples*n, k*f]. `sw` is scratch for a value per row.
   void fuse(const Rows<Real> projected, Index samples, Real* sw, const Rows<Real> fused) const {

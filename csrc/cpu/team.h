@@ -57,6 +57,14 @@ Rows<Real> take_rows(Workspace& workspace, Index rows, Index cols) {
   return {workspace.take<Real>(rows * step), step};
 }
 
+// A matrix of one row in the compute type, with zeros up to a whole vector.
+template <class Real>
+const Real* padded_copy(Workspace& workspace, const Matrix& row) {
+  const Rows<Real> copy = take_rows<Real>(workspace, 1, row.cols);
+  read_rows(row, copy);
+  return copy.data;
+}
+
 // A block of scratch rows for each thread.
 template <class T>
 class PerThread {

@@ -47,9 +47,11 @@ def check_result(
     check_like(name, value, features.device, dtype or features.dtype)
 
 
-def check_launch(backend: str, offered: tuple[str, ...], features: Tensor, weight: Tensor) -> None:
+def check_launch(
+    backend: str, offered: tuple[str, ...], features: Tensor, weight: Tensor, dtype: torch.dtype
+) -> None:
     """What a raw operator needs beyond what its public function accepts."""
-    if choose_backend(backend, features.device, features.dtype, offered) != backend:
+    if choose_backend(backend, features.device, dtype, offered) != backend:
         raise ValueError("backend: got 'auto', expected the name of a back end")
     if backend == "reference" or not (features.numel() and weight.numel()):
         raise ValueError("a raw operator takes neither the reference back end nor empty inputs")

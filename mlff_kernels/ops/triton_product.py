@@ -1,4 +1,4 @@
-"""A Triton matrix product, for what PyTorch's cannot do in one launch or on tensor cores."""
+"""Matrix products in Triton: the loop that every kernel shares, and a kernel of its own."""
 
 import torch
 import triton
@@ -7,8 +7,36 @@ from torch import Tensor
 
 from .tuning import Tiling, cdiv, launch, precision
 
-TYPES = {torch.float32: tl.float32, torch.float16: tl.float16, torch.bfloat16: tl.bfloat16}
 PROGRAMS = 256  # about two for each multiprocessor of a large GPU
+
+
+@triton.jit
+def multiply_tile(
+    rows: tl.tensor,
+    row_exists: tl.tensor,
+    a_step: tl.tensor,
+    cols: tl.tensor,
+    col_exists: tl.tensor,
+    b_step: tl.tensor,
+    depth: tl.tensor,
+    PRECISION: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> tl.tensor:
+    """A tile of a @ b in a's dtype, summed in float32.
+
+    `rows` [R, 1] and `cols` [1, C] point to the starts of a's rows and b's columns.
+    """
+    i = tl.arange(0, DEPTH)
+    a, b = rows + i[None, :].to(tl.int64) * a_step, cols + i[:, None].to(tl.int64) * b_step
+    sums = tl.zeros((rows.shape[0], cols.shape[1]), tl.float32)
+    for done in range(0, depth, DEPTH):
+        inside = i < depth - done
+        left = tl.load(a, row_exists & inside[None, :], other=0.0)
+        right = tl.load(b, inside[:, None] & col_exists, other=0.0)
+        sums = tl.dot(left, right.to(left.dtype), sums, input_precision=PRECISION)
+        a += tl.cast(a_step, tl.int64) * DEPTH
+        b += tl.cast(b_step, tl.int64) * DEPTH
+    return sums
 
 
 @triton.jit(do_not_specialize=["add"])
@@ -27,10 +55,7 @@ def product_kernel(
     a_col: tl.tensor,
     b_row: tl.tensor,
     b_col: tl.tensor,
-    base_row: tl.tensor,
-    base_col: tl.tensor,
     add: tl.tensor,
-    DTYPE: tl.constexpr,
     PRECISION: tl.constexpr,
     ROWS: tl.constexpr,
     COLS: tl.constexpr,
@@ -41,26 +66,17 @@ def product_kernel(
     part = program // col_tiles // row_tiles
     row = (program // col_tiles % row_tiles * ROWS + tl.arange(0, ROWS))[:, None]
     col = (program % col_tiles * COLS + tl.arange(0, COLS))[None, :]
-    i = tl.arange(0, DEPTH)
-    a += row * a_row + (part * part_depth + i)[None, :] * a_col
-    b += (part * part_depth + i)[:, None] * b_row + col * b_col
+    a += row * a_row + part * part_depth * a_col
+    b += col * b_col + part * part_depth * b_row
     length = tl.minimum(part_depth, depth - part * part_depth).to(tl.int32)
-
-    sums = tl.zeros((ROWS, COLS), tl.float32)
-    for done in range(0, length, DEPTH):
-        inside = i < length - done
-        left = tl.load(a, (row < rows) & inside[None, :], other=0.0).to(DTYPE)
-        right = tl.load(b, inside[:, None] & (col < cols), other=0.0).to(DTYPE)
-        sums = tl.dot(left, right, sums, input_precision=PRECISION)
-        a += tl.cast(a_col, tl.int64) * DEPTH
-        b += tl.cast(b_row, tl.int64) * DEPTH
+    sums = multiply_tile(a, row < rows, a_col, b, col < cols, b_row, length, PRECISION, DEPTH)
 
     valid = (row < rows) & (col < cols)
-    if scale is not None:
-        sums *= tl.load(scale + row, row < rows, other=0.0)
     if radial is not None:
-        along = tl.load(base + row * base_row + col * base_col, valid, other=0.0)
-        sums -= tl.load(radial + row, row < rows, other=0.0) * along.to(tl.float32)
+        along = tl.load(base + row * cols + col, valid, other=0.0).to(tl.float32)
+        sums -= tl.load(radial + row, row < rows, other=0.0) * along
+    if scale is not None:
+        sums *= tl.load(scale)
     out += (part * rows + row) * cols + col
     if add:
         sums += tl.load(out, valid, other=0.0).to(tl.float32)
@@ -93,14 +109,14 @@ def product(
     """out = a @ b, multiplied in a's dtype and summed in float32; with `add`, out += a @ b.
 
     `out` is contiguous: [rows, cols], or [parts, rows, cols] for the sums over parts of the depth.
-    Rows are multiplied by `scale` [rows]; then `radial`, (r [rows], base [rows, cols]), subtracts
-    r times base.
+    `radial` is (r [rows], base [rows, cols]), and r times base is subtracted from the product.
+    `scale`, a scalar, then multiplies it.
     """
     (rows, depth), cols = a.shape, b.shape[1]
     parts = len(out) if out.ndim == 3 else 1
     factor, base = radial or (None, None)
     mode = precision(a.dtype)
-    strides = *a.stride(), *b.stride(), *((0, 0) if base is None else base.stride())
+    strides = *a.stride(), *b.stride()
     sizes = rows, cols, depth, cdiv(depth, parts * 64) * 64
     launch(
         product_kernel,
@@ -108,6 +124,6 @@ def product(
         (a.dtype, b.dtype, mode, a.stride(0) == 1, b.stride(0) == 1, cols, out.numel() > 1 << 20),
         candidates,
         lambda tiling: parts * cdiv(rows, tiling["ROWS"]) * cdiv(cols, tiling["COLS"]),
-        (a, b, out, scale, factor, base, *sizes, *strides, int(add), TYPES[a.dtype], mode),
+        (a, b, out, scale, factor, base, *sizes, *strides, int(add), mode),
         repeatable=not add,
     )

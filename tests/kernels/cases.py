@@ -29,6 +29,26 @@ def check_fusion(backend, inputs):
     assert_matches_oracle(fused, mk.reference.subspace_fuse, oracle.subspace_fuse, inputs)
 
 
+def mlff_inputs(batch=(5,), d=24, classes=11, n=3, dtype=torch.float32, device="cpu"):
+    generator = torch.Generator().manual_seed(0)
+    shapes = (*batch, n + 1, d), (d,), (classes, d)
+    features, center, class_weight = (torch.randn(shape, generator=generator) for shape in shapes)
+    class_weight *= torch.rand(classes, 1, generator=generator) + 0.2
+    labels = torch.randint(classes, batch, generator=generator).to(device)
+    return [*(x.to(device, dtype) for x in (features, center * 0.3, class_weight)), labels]
+
+
+def margin_inputs(*args, **kwargs):
+    features, _, class_weight, labels = mlff_inputs(*args, **kwargs)
+    return [features[:, 0].clone(), class_weight, labels]
+
+
+def check_loss(backend, inputs, **options):
+    name = "margin_loss" if len(inputs) == 3 else "mlff_loss"
+    fused, eager, exact = (partial(getattr(x, name), **options) for x in (mk, mk.reference, oracle))
+    assert_matches_oracle(partial(fused, backend=backend), eager, exact, inputs)
+
+
 @dataclass(frozen=True)
 class Operator:
     name: str
@@ -47,4 +67,8 @@ class Operator:
         return getattr(oracle, self.name)
 
 
-OPERATORS = [Operator("subspace_fuse", fusion_inputs, ("cpu", "triton", "cuda"))]
+OPERATORS = [
+    Operator("subspace_fuse", fusion_inputs, ("cpu", "triton", "cuda")),
+    Operator("margin_loss", margin_inputs, ("cpu", "triton")),
+    Operator("mlff_loss", mlff_inputs, ("cpu", "triton")),
+]

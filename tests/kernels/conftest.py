@@ -10,9 +10,8 @@ from .support import BUILDS, TARGETS
 
 def activate(request, monkeypatch):
     target = request.param
-    offered = getattr(request.module, "OFFERED", None)
-    if offered and target.backend not in offered:
-        pytest.skip(f"this operator has no {target.backend} back end")
+    if {target.backend, target.variant} & getattr(request.module, "NOT_OFFERED", set()):
+        pytest.skip(f"this operator does not offer {target}")
     before = native.cpu.instruction_set()
     request.addfinalizer(lambda: native.cpu.use_instruction_set(before))
     library = set(target.dtypes) if target.variant == "library" else set()

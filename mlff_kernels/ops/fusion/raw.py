@@ -20,7 +20,7 @@ Outputs = tuple[Tensor | None, ...]
 
 def _check_forward(features: Tensor, weight: Tensor, centers: Tensor, *options: Any) -> None:
     check_inputs(features, weight, centers)
-    check_launch(options[-1], BACKENDS, features, weight)
+    check_launch(options[-1], BACKENDS, features, weight, features.dtype)
 
 
 def _allocate_forward(

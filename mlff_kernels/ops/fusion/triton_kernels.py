@@ -9,6 +9,8 @@ annotated as tensors: Triton reads `int` as 32 bits.
 import triton
 import triton.language as tl
 
+from ..triton_product import multiply_tile
+
 
 @triton.jit
 def _columns(
@@ -24,32 +26,6 @@ def _columns(
         col = subspace * F + i % WIDTH
         exists = (subspace < K) & (i % WIDTH < F)
     return col[None, :], exists[None, :]
-
-
-@triton.jit
-def _project(
-    rows: tl.tensor,
-    row_exists: tl.tensor,
-    cols: tl.tensor,
-    col_exists: tl.tensor,
-    D: tl.constexpr,
-    W_ROW: tl.constexpr,
-    PRECISION: tl.constexpr,
-    DEPTH: tl.constexpr,
-) -> tl.tensor:
-    """F W, for pointers [R, 1] to rows of the features and [1, C] to columns of the weight."""
-    i = tl.arange(0, DEPTH)
-    a = rows + i[None, :]
-    b = cols + i[:, None].to(tl.int64) * W_ROW
-    p = tl.zeros((rows.shape[0], cols.shape[1]), tl.float32)
-    for done in range(0, D, DEPTH):
-        inside = (i < D - done) | (D % DEPTH == 0)
-        left = tl.load(a, row_exists & inside[None, :], other=0.0)
-        right = tl.load(b, inside[:, None] & col_exists, other=0.0)
-        p = tl.dot(left, right, p, input_precision=PRECISION)
-        a += DEPTH
-        b += DEPTH * W_ROW
-    return p
 
 
 @triton.jit
@@ -98,16 +74,8 @@ def forward_kernel(
     for done in range(0, N, LEVELS):
         sample, level = first + i // LEVELS, done + i % LEVELS
         row, row_exists = sample * N + level, (sample < samples) & (level < N)
-        p = _project(
-            features + row * D,
-            row_exists,
-            weight + col * W_COL,
-            col_exists,
-            D,
-            W_ROW,
-            PRECISION,
-            DEPTH,
-        )
+        a, b = features + row * D, weight + col * W_COL
+        p = multiply_tile(a, row_exists, 1, b, col_exists, W_ROW, D, PRECISION, DEPTH)
         if projected is not None:
             tl.store(projected + row * (K * F) + col, p, row_exists & col_exists)
         offset = p - tl.load(centers + col, col_exists, other=0.0).to(tl.float32)
@@ -159,16 +127,8 @@ def wide_forward_kernel(
         distance = tl.zeros((SAMPLES, 1), tl.float32)
         for start in range(0, F, WIDTH):
             col, col_exists = subspace * F + start + t, start + t < F
-            p = _project(
-                features + row * D,
-                exists,
-                weight + col * W_COL,
-                col_exists,
-                D,
-                W_ROW,
-                PRECISION,
-                DEPTH,
-            )
+            a, b = features + row * D, weight + col * W_COL
+            p = multiply_tile(a, exists, 1, b, col_exists, W_ROW, D, PRECISION, DEPTH)
             if projected is not None:
                 tl.store(projected + row * (K * F) + col, p, exists & col_exists)
             offset = p - tl.load(centers + col, col_exists, other=0.0).to(tl.float32)

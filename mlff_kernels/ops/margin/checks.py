@@ -1,0 +1,96 @@
+"""What the losses accept."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ..checks import check_device, check_floating, check_like, check_tensor, shape_error
+from ..dispatch import autocast_dtype
+
+MOST_CLASSES = 2**31 - 1
+LABEL_DTYPES = torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8
+
+
+def check_options(
+    scale: float, margin: float, kind: str, reduction: str, ignore_index: int
+) -> None:
+    for name, value in ("scale", scale), ("margin", margin):
+        if not isinstance(value, (int, float)):
+            raise TypeError(f"{name}: got {type(value).__name__}, expected a number")
+    if not 0 < scale < math.inf:
+        raise ValueError(f"scale: got {scale}, expected a positive number")
+    if kind not in ("additive", "arc"):
+        raise ValueError(f"kind: got {kind!r}, expected 'additive' or 'arc'")
+    if kind == "arc" and not 0 <= margin < math.pi:
+        raise ValueError(f"margin: got {margin}, expected radians from 0 to π")
+    if not -math.inf < margin < math.inf:
+        raise ValueError(f"margin: got {margin}, expected a finite number")
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction: got {reduction!r}, expected 'mean', 'sum' or 'none'")
+    if not isinstance(ignore_index, int):
+        raise TypeError(f"ignore_index: got {type(ignore_index).__name__}, expected an integer")
+
+
+def _check_parameter(name: str, value: Tensor, features: Tensor) -> None:
+    """It has the features' dtype or, under autocast, any that autocast would cast."""
+    check_floating("features", features)
+    check_floating(name, value)
+    if autocast_dtype(features) is None or value.dtype is torch.float64:
+        check_like(name, value, features.device, features.dtype)
+    check_device(name, value, features.device)
+
+
+def check_center(name: str, center: Tensor, features: Tensor) -> None:
+    check_tensor(name, center)
+    if center.shape != features.shape[-1:]:
+        raise shape_error(name, center, f"[d] = [{features.shape[-1]}]")
+    _check_parameter(name, center, features)
+
+
+def check_classifier(features: Tensor, class_weight: Tensor, layout: str) -> None:
+    """`layout` names the features' dimensions, such as "[B, d]"."""
+    check_tensor("features", features)
+    check_tensor("class_weight", class_weight)
+    if features.ndim != layout.count(",") + 1:
+        raise shape_error("features", features, layout)
+    d = features.shape[-1]
+    if class_weight.ndim != 2 or class_weight.shape[1] != d:
+        raise shape_error("class_weight", class_weight, f"[C, d] = [C, {d}]")
+    if not 0 < class_weight.shape[0] <= MOST_CLASSES:
+        raise shape_error("class_weight", class_weight, f"1 to {MOST_CLASSES} classes")
+
+
+def check_label_tensor(labels: Tensor, features: Tensor) -> None:
+    check_tensor("labels", labels)
+    if labels.shape != features.shape[:1]:
+        raise shape_error("labels", labels, f"[B] = [{features.shape[0]}]")
+    if labels.dtype not in LABEL_DTYPES:
+        raise TypeError(f"labels: got dtype {labels.dtype}, expected an integer dtype")
+    check_device("labels", labels, features.device)
+
+
+def product_dtype(features: Tensor, class_weight: Tensor) -> torch.dtype:
+    _check_parameter("class_weight", class_weight, features)
+    return autocast_dtype(features) or features.dtype
+
+
+def check_loss_inputs(
+    features: Tensor, class_weight: Tensor, labels: Tensor, layout: str
+) -> torch.dtype:
+    """Returns the dtype that the products are to be computed in."""
+    check_classifier(features, class_weight, layout)
+    check_label_tensor(labels, features)
+    return product_dtype(features, class_weight)
+
+
+def check_label_values(labels: Tensor, classes: int, ignore_index: int) -> None:
+    """On the CPU only: elsewhere reading them would stall the device, and the loss is NaN."""
+    if not labels.is_cpu:
+        return
+    values = labels.numpy()  # NumPy's small operations cost a third of PyTorch's
+    bad = values[((values < 0) | (values >= classes)) & (values != ignore_index)]
+    if len(bad):
+        raise IndexError(
+            f"labels: got {bad[0]}, expected 0 to {classes - 1} or ignore_index, {ignore_index}"
+        )

@@ -1,0 +1,286 @@
+"""The losses' numbers and errors. What they share with every operator is in test_contract.py."""
+
+import math
+from functools import partial
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.nn.functional import cross_entropy, normalize
+from torch.testing import assert_close
+
+import mlff_kernels as mk
+from mlff_kernels.ops.margin import predict, raw
+
+from . import oracle
+from .cases import check_loss, margin_inputs, mlff_inputs
+from .support import poisoned_allocations, with_gradients
+
+NOT_OFFERED = {"cuda", "library"}
+KINDS = ["additive", "arc"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("make", [margin_inputs, mlff_inputs])
+def test_reference_and_its_back_end_match_the_oracle(make, kind):
+    inputs, name = make(dtype=torch.float64), make.__name__.replace("inputs", "loss")
+    inputs[-1][1] = -100
+    expected = with_gradients(partial(getattr(oracle, name), kind=kind), inputs)
+    for function in getattr(mk.reference, name), partial(getattr(mk, name), backend="reference"):
+        assert_close(with_gradients(partial(function, kind=kind), inputs), expected)
+
+
+def test_known_value(target):
+    # The cosines are 0.6 and 0.8, so the loss is log(1 + exp(10 (0.8 - (0.6 - 0.1)))).
+    features = torch.tensor([[3.0, 4]], device=target.device)
+    weight, labels = 5 * torch.eye(2).to(features), torch.tensor([0], device=target.device)
+    loss = mk.margin_loss(features, weight, labels, scale=10, margin=0.1, backend=target.backend)
+    assert loss.item() == pytest.approx(3.04858735)
+
+
+def test_random_problems(build):
+    @given(
+        make=st.sampled_from([margin_inputs, mlff_inputs]),
+        sizes=st.tuples(
+            st.tuples(st.integers(4, 40)),
+            st.integers(8, 150),
+            st.integers(5, 300),
+            st.integers(0, 4),
+        ),
+        dtype=st.sampled_from(build.dtypes),
+        scale=st.sampled_from([1, 30, 64]),
+        margin=st.sampled_from([0, 0.35, 0.5]),
+        kind=st.sampled_from(KINDS),
+        reduction=st.sampled_from(["mean", "sum", "none"]),
+    )
+    @settings(max_examples=20 if build.backend == "cpu" else 8)
+    def check(make, sizes, dtype, **options):
+        check_loss(build.backend, make(*sizes, dtype, build.device), **options)
+
+    check()
+
+
+@pytest.mark.parametrize("sizes", [((70,), 33, 3000), ((9,), 1100, 1300), ((700,), 16, 7)], ids=str)
+def test_large_problems(build, sizes):
+    for dtype in build.dtypes[:2]:
+        check_loss(build.backend, margin_inputs(*sizes, dtype=dtype, device=build.device))
+
+
+@pytest.mark.parametrize("count", [1, 3, 7])
+@pytest.mark.parametrize("classes", [5, 200, 3000])
+def test_any_number_of_threads(threads, count, classes):
+    threads(count)
+    check_loss("cpu", margin_inputs((70,), 600, classes))
+
+
+def test_triton_joins_chunks_and_parts(target, monkeypatch):
+    if target.backend != "triton":
+        pytest.skip("only Triton works in chunks")
+    monkeypatch.setattr("mlff_kernels.ops.margin.triton.CHUNK_BYTES", 20_000)
+    monkeypatch.setattr("mlff_kernels.ops.margin.triton.PROGRAMS", 2)
+    for dtype in target.dtypes:
+        check_loss("triton", margin_inputs((9,), 20, 2500, dtype=dtype, device=target.device))
+
+
+def test_no_margin_at_scale_one_is_equation_10():
+    features, weight, labels = margin_inputs()
+    expected = cross_entropy(normalize(features) @ normalize(weight).T, labels)
+    assert_close(mk.margin_loss(features, weight, labels, scale=1, margin=0), expected)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("ignore_index", [-100, 0, 2**40])
+@pytest.mark.parametrize("make", [margin_inputs, mlff_inputs])
+def test_some_labels_ignored(target, make, ignore_index, reduction):
+    inputs = make(device=target.device)
+    inputs[-1][::2] = ignore_index
+    check_loss(target.backend, inputs, reduction=reduction, ignore_index=ignore_index)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("batch", [0, 5])
+@pytest.mark.parametrize("name", ["margin", "mlff"])
+def test_nothing_to_count(target, name, batch, reduction):
+    inputs = globals()[f"{name}_inputs"]((batch,), device=target.device)
+    inputs[-1][:] = -100
+    fused = partial(getattr(mk, f"{name}_loss"), reduction=reduction, backend=target.backend)
+    with poisoned_allocations():
+        loss, *grads = with_gradients(fused, inputs)
+    expected = cross_entropy(inputs[0].new_zeros(batch, 2), inputs[-1], reduction=reduction)
+    assert_close(loss, expected, equal_nan=True)
+    assert not any(grad.any() for grad in grads)
+
+
+def test_one_class(build):
+    inputs = margin_inputs(classes=1, device=build.device)
+    assert not any(
+        x.any() for x in with_gradients(partial(mk.margin_loss, backend=build.backend), inputs)
+    )
+
+
+@pytest.mark.parametrize("probability", [0.999, 1 - 1e-9])
+def test_confident_rows_keep_their_gradient_in_half_precision(build, probability):
+    features, weight, labels = margin_inputs((1,), 256, 50, dtype=build.half, device=build.device)
+    features = features + weight[labels] / weight[labels].std()
+    doubles = [features.cpu().double(), weight.cpu().double(), labels.cpu()]
+    odds = oracle.margin_loss(*doubles, margin=0).expm1()
+    margin = math.log((1 / probability - 1) / odds) / 30
+    gain = 1 / (1 - probability)  # as a gradient scaler would, for float16's range
+    exact = with_gradients(lambda *x: gain * oracle.margin_loss(*x, margin=margin), doubles)
+    fused = partial(mk.margin_loss, margin=margin, backend=build.backend)
+    found = with_gradients(lambda *x: gain * fused(*x), [features, weight, labels])
+    for ours, truth in zip(found, exact, strict=True):
+        assert (ours.cpu() - truth).norm() < 0.02 * truth.norm()
+
+
+def test_small_probabilities_survive_float16(target):
+    inputs = margin_inputs((8,), 64, 500, device=target.device)
+    fused = torch.autocast(target.device, torch.float16)(
+        partial(mk.margin_loss, backend=target.backend)
+    )
+    found = with_gradients(lambda *x: fused(*x) * 1e-8, inputs)
+    exact = with_gradients(lambda *x: mk.reference.margin_loss(*x) * 1e-8, inputs)
+    for ours, truth in zip(found, exact, strict=True):
+        assert (ours - truth).norm() < 0.01 * truth.norm()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_aligned_opposite_and_zero_vectors(build, kind):
+    for dtype in build.dtypes:
+        features, center, weight, labels = mlff_inputs(dtype=dtype, device=build.device)
+        labels[:] = torch.arange(5)
+        features[0], features[1], features[2], weight[3] = weight[0], -weight[1], 0, 0
+        fused = partial(mk.mlff_loss, kind=kind, backend=build.backend)
+        for value in with_gradients(fused, [features, center, weight, labels]):
+            assert value.isfinite().all()
+
+
+def test_arc_guard_past_pi(target):
+    features, weight, labels = margin_inputs(device=target.device)
+    check_loss(
+        target.backend, [0.1 * features - weight[labels], weight, labels], kind="arc", margin=0.5
+    )
+
+
+@pytest.mark.parametrize("spoiled", range(2))
+def test_nan_spreads_as_in_eager(build, spoiled):
+    inputs = margin_inputs(device=build.device)
+    inputs[spoiled][1, 2] = torch.nan
+    found = with_gradients(partial(mk.margin_loss, reduction="none", backend=build.backend), inputs)
+    expected = with_gradients(partial(mk.reference.margin_loss, reduction="none"), inputs)
+    assert_close(found, expected, equal_nan=True, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("label", [11, -1, 2**32 + 1])
+def test_bad_labels_are_never_ignored(target, label, monkeypatch):
+    features, weight, labels = margin_inputs(device=target.device)
+    labels[2] = label
+    loss = partial(mk.margin_loss, features, weight, labels, reduction="none")
+    if target.device == "cpu":
+        for backend in target.backend, "reference":
+            with pytest.raises(
+                IndexError, match=f"labels: got {label}, expected 0 to 10 or ignore"
+            ):
+                loss(backend=backend)
+    if target.backend == "triton":
+        monkeypatch.setattr(raw, "check_label_values", lambda *_: None)  # as on a GPU
+        assert loss(backend="triton").isnan().tolist() == [False, False, True, False, False]
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.uint8])
+def test_narrow_labels(dtype):
+    features, weight, labels = margin_inputs(classes=200)
+    labels[0] = 156  # -100 as a byte
+    assert mk.margin_loss(features, weight, labels.to(dtype)) == mk.margin_loss(
+        features, weight, labels
+    )
+
+
+@pytest.mark.parametrize(("name", "margin"), [("CosFaceLoss", 0.35), ("ArcFaceLoss", 28.6)])
+def test_matches_pytorch_metric_learning(name, margin):
+    losses = pytest.importorskip("pytorch_metric_learning.losses")
+    theirs = getattr(losses, name)(num_classes=11, embedding_size=24, margin=margin, scale=64)
+    options = (
+        {"kind": "arc", "margin": math.radians(margin)} if "Arc" in name else {"margin": margin}
+    )
+    ours = mk.MarginLoss(24, 11, scale=64, **options)
+    ours.load_state_dict({"weight": theirs.W.T})
+    features, _, labels = margin_inputs((30,))
+    features[0] = 0.1 * features[0] - ours.weight.detach()[labels[0]]  # past the guard
+    features.requires_grad_()
+    found, expected = ours(features, labels), theirs(features, labels)
+    assert_close(found, expected)
+    grad_features, grad_weight = torch.autograd.grad(expected, (features, theirs.W))
+    assert_close(
+        torch.autograd.grad(found, (features, ours.weight)), (grad_features, grad_weight.T)
+    )
+
+
+def test_center_weights():
+    features = torch.tensor([[[1.0, 2], [3, 0]]])
+    expected = torch.tensor([[-2.0, -2]]).exp()
+    assert_close(mk.center_weights(features, torch.tensor([1.0, 0])), expected)
+    with pytest.raises(ValueError, match=r"center: got shape \[3\], expected \[d\] = \[2\]"):
+        mk.center_weights(features, torch.zeros(3))
+
+
+@pytest.mark.parametrize("k", [1, 7, 50])
+def test_top_classes(monkeypatch, k):
+    monkeypatch.setattr(predict, "BLOCK_ROWS", 4)
+    monkeypatch.setattr(predict, "BLOCK_VALUES", 200)
+    features, center, weight, _ = mlff_inputs((9,), classes=50, dtype=torch.float64)
+    decisions = torch.stack([oracle.decision(x, center, weight) for x in features])
+    assert_close(mk.top_classes(features, weight, k, decision_center=center), decisions.topk(k)[:])
+    cosines = torch.stack([oracle.cosines(x, weight) for x in features[:, 0]])
+    assert_close(mk.top_classes(features[:, 0], weight, k), cosines.topk(k)[:])
+
+
+X, W, Y = margin_inputs()
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"features": X[0]}, ValueError, r"features: got shape \[24\], expected \[B, d\]"),
+        (
+            {"class_weight": W.T},
+            ValueError,
+            r"class_weight: got shape \[24, 11\], expected \[C, d\]",
+        ),
+        ({"class_weight": W[:0]}, ValueError, r"class_weight: got shape \[0, 24\], expected 1 to"),
+        ({"class_weight": W.half()}, TypeError, "class_weight: got dtype torch.float16, expected"),
+        ({"labels": Y[1:]}, ValueError, r"labels: got shape \[4\], expected \[B\] = \[5\]"),
+        ({"labels": Y.float()}, TypeError, "labels: got dtype torch.float32, expected an integer"),
+        ({"labels": Y.to("meta")}, ValueError, "labels: got device meta, expected cpu"),
+        ({"labels": Y.tolist()}, TypeError, "labels: got list, expected a tensor"),
+        ({"kind": "sphere"}, ValueError, "kind: got 'sphere', expected 'additive' or 'arc'"),
+        ({"kind": "arc", "margin": 28.6}, ValueError, "margin: got 28.6, expected radians"),
+        ({"scale": 0}, ValueError, "scale: got 0, expected a positive number"),
+        ({"scale": torch.ones(())}, TypeError, "scale: got Tensor, expected a number"),
+        ({"reduction": "avg"}, ValueError, "reduction: got 'avg', expected"),
+        ({"backend": "cuda"}, ValueError, "backend: got 'cuda', expected 'auto' or one of"),
+    ],
+)
+def test_bad_arguments(change, error, message):
+    with pytest.raises(error, match=message):
+        mk.margin_loss(**{"features": X, "class_weight": W, "labels": Y} | change)
+
+
+@pytest.mark.parametrize("needs", [[True, True], [False, True], [True, False]])
+def test_opcheck(target, needs):
+    inputs, options = margin_inputs(device=target.device), (torch.float32, target.backend)
+    forward, backward = torch.ops.mlff.class_scores_forward, torch.ops.mlff.class_scores_backward
+    lse, inverse_norms, score = forward(*inputs, 3.0, -100, *options)
+    torch.library.opcheck(forward, (*inputs, 3.0, -100, *options))
+    torch.library.opcheck(
+        backward, (*inputs, lse, inverse_norms, score, score + 1, needs, 3.0, *options)
+    )
+
+
+def test_raw_operators_check_their_arguments():
+    forward = torch.ops.mlff.class_scores_forward
+    with pytest.raises(TypeError, match=r"class_weight: got dtype torch\.float64"):
+        forward(X, W.double(), Y, 3.0, -100, torch.float32, "cpu")
+    with pytest.raises(TypeError, match=r"labels: got dtype torch\.int32"):
+        forward(X, W, Y.int(), 3.0, -100, torch.float32, "cpu")
