@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "api.h"
+#include "workspace.h"
 
 namespace mlff {
 
@@ -88,6 +89,7 @@ PYBIND11_MODULE(_cpu, m) {
   m.def("instruction_sets", instruction_sets);
   m.def("instruction_set", [] { return active.load()->name; });
   m.def("use_instruction_set", use_instruction_set);
+  m.def("take_workspace_peak", Workspace::take_peak);
   bind(m, "fusion_forward", &Kernels::fusion_forward);
   bind(m, "fusion_backward", &Kernels::fusion_backward);
   bind<double>(m, "scores_forward", &Kernels::scores_forward);

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <memory>
 #include <new>
@@ -13,6 +14,8 @@ constexpr Index kCacheLine = 64;
 // Each calling thread keeps its arena, so that a training step takes no page faults for scratch.
 // Only the part that was used is ever resident.
 constexpr Index kArenaSize = 32 << 20;
+
+std::atomic<Index> peak = 0;
 
 char* allocate(Index size) {
   size = round_up(size, kHugePage);
@@ -27,6 +30,7 @@ char* allocate(Index size) {
 void* Workspace::take_bytes(std::size_t size) {
   thread_local const std::unique_ptr<char, void (*)(void*)> arena(allocate(kArenaSize), std::free);
   size = round_up(size, kCacheLine);
+  total_ += size;
   if (used_ + size <= kArenaSize) {
     used_ += size;
     return arena.get() + used_ - size;
@@ -37,7 +41,10 @@ void* Workspace::take_bytes(std::size_t size) {
   return block + kCacheLine;
 }
 
+Index Workspace::take_peak() { return peak.exchange(0); }
+
 Workspace::~Workspace() {
+  if (Index(total_) > peak) peak = total_;
   while (void* block = overflow_) {
     overflow_ = *static_cast<void**>(block);
     std::free(block);

@@ -21,10 +21,14 @@ class Workspace {
     return static_cast<T*>(take_bytes(count * sizeof(T)));
   }
 
+  // The most bytes that any workspace has handed out since the last call. Profilers cannot see
+  // them.
+  static Index take_peak();
+
  private:
   void* take_bytes(std::size_t size);
 
-  std::size_t used_ = 0;
+  std::size_t used_ = 0, total_ = 0;  // of the arena; with the overflow
   void* overflow_ = nullptr;  // blocks too large for the arena; each starts with a link to the next
 };
 

@@ -83,8 +83,10 @@ def product_kernel(
     tl.store(out, sums, valid)
 
 
-def candidates(dtype: torch.dtype, *_: object) -> list[Tiling]:
-    if dtype is torch.float32:
+def candidates(dtype: torch.dtype, aligned: bool, *_: object) -> list[Tiling]:
+    if not aligned:  # every value is loaded by itself, and needs an address in registers
+        sizes = [(64, 64, 16, 4, 3)]
+    elif dtype is torch.float32:
         sizes = [(64, 64, 32, 4, 3), (128, 64, 16, 8, 3)]
     else:
         sizes = [(128, 128, 32, 8, 4), (64, 64, 64, 4, 3)]
@@ -117,11 +119,21 @@ def product(
     factor, base = radial or (None, None)
     mode = precision(a.dtype)
     strides = *a.stride(), *b.stride()
+    aligned = all(step == 1 or step % 16 == 0 for step in strides)
     sizes = rows, cols, depth, cdiv(depth, parts * 64) * 64
     launch(
         product_kernel,
         a,
-        (a.dtype, b.dtype, mode, a.stride(0) == 1, b.stride(0) == 1, cols, out.numel() > 1 << 20),
+        (
+            a.dtype,
+            aligned,
+            b.dtype,
+            mode,
+            a.stride(0) == 1,
+            b.stride(0) == 1,
+            cols,
+            out.numel() > 1 << 20,
+        ),
         candidates,
         lambda tiling: parts * cdiv(rows, tiling["ROWS"]) * cdiv(cols, tiling["COLS"]),
         (a, b, out, scale, factor, base, *sizes, *strides, int(add), mode),

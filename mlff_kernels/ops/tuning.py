@@ -54,7 +54,8 @@ def launch(
     key = kernel.fn, device, deterministic, problem
 
     def run(tiling: Tiling) -> None:
-        kernel.run(*arguments, grid=(programs(tiling),), warmup=False, **tiling)
+        # Unless it is told that it may use every register, ptxas spills a few to gain occupancy.
+        kernel.run(*arguments, grid=(programs(tiling),), warmup=False, maxnreg=255, **tiling)
 
     with gpu.on_device(device):
         if tiling := _chosen.get(key):

@@ -19,24 +19,29 @@ SMALL_BATCH = [(16, 64, 64, 4, 4, True), (64, 64, 64, 4, 3, True), (32, 128, 32,
 LARGE_BATCH = [(128, 128, 64, 8, 3, True), (64, 128, 64, 8, 4, False), (64, 64, 32, 4, 3, False)]
 # (samples, columns, depth, warps, stages)
 WIDE = [(64, 128, 32, 8, 3), (16, 128, 32, 4, 3)]
+WIDE_FLOAT32 = [(64, 64, 16, 8, 3), (16, 128, 16, 4, 3)]
 
 
 def forward_tilings(
-    dtype: torch.dtype, n: int, k: int, f: int, small: bool, *_: object
+    dtype: torch.dtype, n: int, d: int, k: int, f: int, small: bool, *_: object
 ) -> list[Tiling]:
+    """The regime's tiles, reshaped to hold whole subspaces within the registers."""
     width = power_of_two(f)
+    aligned = d % 16 == 0 and (f == width or f % 16 == 0)
     tilings = []
     for rows, cols, depth, warps, stages, stacked in SMALL_BATCH if small else LARGE_BATCH:
         subspaces = max(min(cols // width, power_of_two(k)), cdiv(16, width))
-        # A subspace wider than the planned tile is paid for with more warps, then fewer rows.
-        growth = max(1, width // cols)
-        rows, warps = (
-            max(16, rows * min(8, warps * growth) // (warps * growth)),
-            min(8, warps * growth),
-        )
-        if dtype is torch.float32:
-            depth //= 2
+        cols = subspaces * width
         levels = min(power_of_two(n), 16) if small else math.gcd(n, 8 if stacked else 1)
+        # Sums that a thread can hold: half if levels take turns, since their total is kept too;
+        # half again for the addresses of loads that cannot be 16 bytes wide.
+        budget = 64 // (1 if levels >= n else 2) // (1 if aligned else 2)
+        if rows * cols > budget * 32 * warps:
+            warps, rows = 8, max(16, min(rows, budget * 256 // cols))
+        if cols == WIDEST or not aligned:
+            depth = 32
+        if dtype is torch.float32:
+            depth = 16 if rows * cols >= 8192 else depth // 2
         tiling = {
             "SAMPLES": rows // levels,
             "LEVELS": levels,
@@ -53,8 +58,8 @@ def forward_tilings(
 
 def wide_tilings(dtype: torch.dtype, *_: object) -> list[Tiling]:
     names = "SAMPLES", "WIDTH", "DEPTH", "num_warps", "num_stages"
-    tilings = [dict(zip(names, sizes, strict=True)) for sizes in WIDE]
-    return [tiling | {"DEPTH": 16} for tiling in tilings] if dtype is torch.float32 else tilings
+    table = WIDE_FLOAT32 if dtype is torch.float32 else WIDE
+    return [dict(zip(names, sizes, strict=True)) for sizes in table]
 
 
 def backward_tilings(k: int, f: int) -> list[Tiling]:
@@ -70,7 +75,16 @@ def forward(
     (n, d), (k, f) = features.shape[-2:], centers.shape
     samples = features.numel() // (n * d)
     constants = n, d, k, f, *weight.stride(), precision(features.dtype)
-    problem = features.dtype, n, k, f, samples * n <= SMALL_BATCH_ROWS, projected is None, constants
+    problem = (
+        features.dtype,
+        n,
+        d,
+        k,
+        f,
+        samples * n <= SMALL_BATCH_ROWS,
+        projected is None,
+        constants,
+    )
     tensors = features, weight, centers, fused, projected
 
     def programs(tiling: Tiling) -> int:

@@ -18,11 +18,13 @@ def tile_rows(dtype: torch.dtype) -> int:
     return 64 if dtype is torch.float32 else 128
 
 
-def score_tilings(dtype: torch.dtype, *_: object) -> list[Tiling]:
-    if dtype is torch.float32:
-        sizes = [(64, 32, 8, 3), (32, 32, 4, 3)]
+def score_tilings(dtype: torch.dtype, d: int, *_: object) -> list[Tiling]:
+    if d % 16:  # every value is loaded by itself, and needs an address in registers
+        sizes = [(64, 16, 8, 3)]
+    elif dtype is torch.float32:
+        sizes = [(64, 16, 4, 3), (32, 32, 4, 3)]
     else:
-        sizes = [(64, 64, 8, 3), (WIDEST_TILE, 32, 8, 4)]
+        sizes = [(WIDEST_TILE, 64, 8, 3), (WIDEST_TILE, 32, 8, 4)]
     names = "CLASSES", "DEPTH", "num_warps", "num_stages"
     return [dict(zip(names, size, strict=True), ROWS=tile_rows(dtype)) for size in sizes]
 
@@ -43,7 +45,7 @@ def forward(tensors: Sequence[Tensor], scale: float, ignore_index: int, dtype: t
     launch(
         forward_kernel,
         rows,
-        (dtype, class_weight.dtype, d, precision(dtype), classes.bit_length()),
+        (dtype, d, class_weight.dtype, precision(dtype), classes.bit_length()),
         score_tilings,
         lambda _: parts * row_tiles,
         (*inputs, partials, count, classes, part_classes, scale, d, precision(dtype)),
@@ -80,7 +82,7 @@ def backward(tensors: Sequence[Tensor], scale: float, dtype: torch.dtype) -> Non
         launch(
             backward_kernel,
             rows,
-            (dtype, class_weight.dtype, d, precision(dtype), classes.bit_length()),
+            (dtype, d, class_weight.dtype, precision(dtype), classes.bit_length()),
             score_tilings,
             lambda tiling: row_tiles * cdiv(size, tiling["CLASSES"]),
             (*inputs, grad_products, radial, count, first, size, step, scale, d, precision(dtype)),

@@ -1,0 +1,57 @@
+"""How contestants are called, checked and timed."""
+
+import statistics
+
+import torch
+
+import mlff_kernels as mk
+
+from . import machine
+
+ROUNDS, BURST_SECONDS = 7, 0.025
+
+
+def step(function, inputs, backward):
+    """A call that returns the output and, with `backward`, every gradient."""
+    if not backward:
+        inputs = [x.detach() for x in inputs]
+        return lambda: (function(*inputs),)
+    inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+    leaves, output = [x for x in inputs if x.requires_grad], function(*inputs)
+    upstream = torch.randn(output.shape, generator=torch.Generator().manual_seed(0)).to(output)
+
+    def call():
+        output = function(*inputs)
+        return output, *torch.autograd.grad(output, leaves, upstream)
+
+    return call
+
+
+def fused_backends(device, dtype, offered=("cpu", "triton", "cuda")):
+    """{contestant's name: back end}. "fused" is what users get by default."""
+    _, *others = (name for name in mk.available_backends(device, dtype) if name in offered)
+    return {"fused": "auto"} | {f"fused {name}": name for name in others}
+
+
+def check(calls, dtype):
+    expected = calls["eager"]()
+    for name, call in calls.items():
+        for ours, truth in zip(call(), expected, strict=True):
+            error = (torch.as_tensor(ours).float() - truth.float()).norm() / truth.float().norm()
+            assert error < (1e-3 if dtype is torch.float32 else 0.1), f"{name} is wrong"
+
+
+def median_times(calls, device):
+    """Contestants take turns. Short calls run in bursts, after one that is not counted: threads
+    that the last contestant left spinning have stopped by then."""
+    times = {name: [] for name in calls}
+    repeats = {
+        name: int(BURST_SECONDS / min(machine.seconds(call, device) for _ in range(2)))
+        for name, call in calls.items()
+    }
+    for _ in range(ROUNDS):
+        for name, call in calls.items():
+            if repeats[name]:
+                machine.seconds(call, device, 2 * repeats[name])
+            times[name].append(machine.seconds(call, device, repeats[name] or 1))
+    return {name: statistics.median(values) for name, values in times.items()}

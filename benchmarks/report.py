@@ -1,0 +1,100 @@
+"""`python -m benchmarks.report` writes results.json into the docs' tables and plot."""
+
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+from statistics import geometric_mean
+
+RESULTS = Path(__file__).with_name("results.json")
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def grouped(results):
+    groups = defaultdict(list)
+    for case in results["cases"].values():
+        groups[f"{case['suite']}, {case['device']}, {case['dtype']}"].append(case)
+    return groups
+
+
+def speedup(case, name):
+    return case["seconds"][name] / case["seconds"]["fused"]
+
+
+def markdown(rows):
+    rows = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def table(cases):
+    others = [name for name in cases[0]["seconds"] if name != "fused"]
+    rows = [[cases[0]["axes"], "fused, µs", "of ceiling", *others, "MB: fused, eager, compile"]]
+    for case in cases:
+        time, memory = case["seconds"]["fused"], case["extra_bytes"]
+        rows.append(
+            [
+                ", ".join(map(str, case["size"])) + (" (drawn)" if case.get("drawn") else ""),
+                f"{time * 1e6:,.0f}",
+                f"{case['ceiling'] / time:.0%}",
+                *(f"{speedup(case, name):.2f}×" for name in others),
+                ", ".join(
+                    f"{memory[name] / 1e6:.0f}" for name in ("fused", "eager", "torch.compile")
+                ),
+            ]
+        )
+    summaries = []
+    for label, drawn in ("listed", False), ("drawn", True):
+        if chosen := [case for case in cases if case.get("drawn") is drawn]:
+            means = [geometric_mean(speedup(case, name) for case in chosen) for name in others]
+            rows.append([f"geometric mean, {label}", "", "", *(f"{x:.2f}×" for x in means), ""])
+            best = (min(speedup(case, "eager"), speedup(case, "torch.compile")) for case in chosen)
+            summaries.append(f"{geometric_mean(best):.2f}× on the {label} shapes")
+    note = (
+        f"\n\nAgainst the better of eager and compile: {', '.join(summaries)}." if summaries else ""
+    )
+    return markdown(rows) + note
+
+
+def tables(results):
+    return {title: table(cases) for title, cases in grouped(results).items()}
+
+
+def write_section(page, name, text):
+    """Replaces what stands between <!-- name --> and <!-- end --> in a page of the docs."""
+    pattern = rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
+    page.write_text(re.sub(pattern, lambda _: f"{text}\n", page.read_text(), flags=re.DOTALL))
+
+
+def plot(results, path):
+    from matplotlib.figure import Figure
+
+    groups = {title: cases for title, cases in grouped(results).items() if "float32" in title}
+    figure = Figure(figsize=(11, 3.2 * -(-len(groups) // 2)), layout="constrained")
+    for axes, (title, cases) in zip(
+        figure.subplots(-(-len(groups) // 2), 2).flat, groups.items(), strict=False
+    ):
+        cases = [case for case in cases if not case.get("drawn")]
+        for offset, name in (-0.2, "eager"), (0.2, "torch.compile"):
+            places = [i + offset for i in range(len(cases))]
+            axes.barh(places, [speedup(case, name) for case in cases], 0.4, label=f"over {name}")
+        axes.set_yticks(range(len(cases)), [", ".join(map(str, case["size"])) for case in cases])
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.set(title=title, xlabel="speed-up", ylabel=cases[0]["axes"])
+        axes.invert_yaxis()
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    figure.savefig(path, dpi=80)
+
+
+if __name__ == "__main__":
+    results = json.loads(RESULTS.read_text())
+    machines = [
+        f"Measured on {machine['name']}; "
+        + ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+        + ". Peak GFLOP/s: "
+        + ", ".join(f"{rate:,} in {dtype[6:]}" for dtype, rate in machine["peak_gflops"].items())
+        + "."
+        for machine in results["machines"].values()
+    ]
+    sections = [f"### {title}\n\n{text}" for title, text in tables(results).items()]
+    write_section(DOCS / "performance.md", "results", "\n\n".join(machines + sections))
+    plot(results, DOCS / "speedups.png")

@@ -1,0 +1,49 @@
+"""Every Triton candidate, compiled for GPUs that need not be present."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+pytest.importorskip("triton")
+from .offline_gpu import SHARED_MEMORY
+
+pytestmark = pytest.mark.offline_gpu
+# These also get awkward shapes and the other dtypes.
+THOROUGH = set(SHARED_MEMORY) if os.environ.get("MLFF_THOROUGH") else {89}
+
+
+@pytest.fixture(scope="module")
+def compiled(pytestconfig):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+
+    def compile_for(arch):
+        problems = "every" if arch in THOROUGH else "main"
+        command = [sys.executable, "-m", "tests.kernels.offline_gpu.compile", str(arch), problems]
+        return json.loads(
+            subprocess.check_output(command, cwd=pytestconfig.rootpath, env=environment)
+        )
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        archs = sorted(SHARED_MEMORY, key=lambda arch: arch not in THOROUGH)
+        return dict(zip(archs, pool.map(compile_for, archs), strict=True))
+
+
+@pytest.mark.parametrize("arch", SHARED_MEMORY)
+def test_fits_shared_memory_and_registers(compiled, arch):
+    assert len(compiled[arch]) >= 35
+    assert [k for k in compiled[arch] if k["shared"] > SHARED_MEMORY[arch] or k["spilled"]] == []
+
+
+@pytest.mark.parametrize("arch", SHARED_MEMORY)
+def test_products_use_tensor_cores(compiled, arch):
+    for kernel in compiled[arch]:
+        tile = kernel["constants"]
+        if "DEPTH" in tile:
+            assert kernel["mma"], kernel
+            rows = tile.get("ROWS") or tile["SAMPLES"] * tile.get("LEVELS", 1)
+            if arch == 90 and rows >= 64:
+                assert kernel["mma"] == ["wgmma"], kernel
