@@ -15,7 +15,7 @@ from setuptools.errors import CompileError
 
 NVCC = shutil.which("nvcc")
 AVX2 = ["-mavx2", "-mfma"]
-AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprfchw"]
 # Plainest first: where several objects define one inline function, the linker keeps the first.
 INSTRUCTION_SETS: dict[str, list[str]] = {"portable": []}
 if platform.machine() == "x86_64":

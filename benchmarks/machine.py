@@ -99,8 +99,8 @@ def extra_memory(call, device):
     events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
     changes = (event.nbytes() for event in events if event.name() == "[memory]")
     # The profiler sees tensors only. Our kernels' scratch is added, as if both peaked together.
-    tensors = max(itertools.accumulate(changes)) - sum(x.nbytes for x in results)
-    return tensors + native.cpu.take_workspace_peak()
+    tensors = max(itertools.accumulate(changes, initial=0)) - sum(x.nbytes for x in results)
+    return max(0, tensors) + native.cpu.take_workspace_peak()
 
 
 def extra_resident_memory(call):

@@ -1,0 +1,54 @@
+"""Face recognition by multi-layer feature fusion."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import ImageError, MlffError, NoFaceError
+
+if TYPE_CHECKING:
+    from .data.images import read_image
+    from .data.sources import open_faces
+    from .evaluation import evaluate
+    from .models.model import FaceModel, load
+    from .recognition.export import export_onnx
+    from .recognition.gallery import Gallery
+    from .recognition.verification import calibrate, verify
+    from .training.run import train
+    from .training.settings import Settings
+
+# Imported on first use, so that `mlff --help` does not wait for PyTorch.
+_HOMES = {
+    "FaceModel": "models.model",
+    "Gallery": "recognition.gallery",
+    "calibrate": "recognition.verification",
+    "export_onnx": "recognition.export",
+    "verify": "recognition.verification",
+    "Settings": "training.settings",
+    "evaluate": "evaluation",
+    "load": "models.model",
+    "open_faces": "data.sources",
+    "read_image": "data.images",
+    "train": "training.run",
+}
+__all__ = [
+    "FaceModel",
+    "Gallery",
+    "ImageError",
+    "MlffError",
+    "NoFaceError",
+    "Settings",
+    "calibrate",
+    "evaluate",
+    "export_onnx",
+    "load",
+    "open_faces",
+    "read_image",
+    "train",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mlff' has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.distributed import ProcessGroup
 
 from .ops.fusion import subspace_fuse
 from .ops.margin import margin_loss
@@ -48,7 +49,10 @@ class SubspaceFusion(nn.Module):
 
 
 class MarginLoss(nn.Module):
-    """AM-Softmax or ArcFace with its class weights [classes, dim]; see `margin_loss`."""
+    """AM-Softmax or ArcFace with its class weights [classes, dim]; see `margin_loss`.
+
+    With a `process_group`, `classes` is the size of this process's shard.
+    """
 
     def __init__(
         self,
@@ -61,6 +65,7 @@ class MarginLoss(nn.Module):
         reduction: str = "mean",
         ignore_index: int = -100,
         backend: str = "auto",
+        process_group: ProcessGroup | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -71,6 +76,7 @@ class MarginLoss(nn.Module):
         check_options(scale, margin, kind, reduction, ignore_index)
         self.scale, self.margin, self.kind = scale, margin, kind
         self.reduction, self.ignore_index, self.backend = reduction, ignore_index, backend
+        self.process_group = process_group
         self.weight = nn.Parameter(torch.empty(classes, dim, device=device, dtype=dtype))
         self.reset_parameters()
 
@@ -88,6 +94,7 @@ class MarginLoss(nn.Module):
             reduction=self.reduction,
             ignore_index=self.ignore_index,
             backend=self.backend,
+            process_group=self.process_group,
         )
 
     def extra_repr(self) -> str:

@@ -26,20 +26,17 @@ void fusion_forward(const FusionForward& call, int available) {
   const PerThread<Real> fused(workspace, threads, block_samples, width);
   const PerThread<Real> sw(workspace, threads, 1, scratch_rows);
 
-  const auto save = [&](Tile<Real> tile, Index first_row) {
-    tile.row += first_row;
-    if (call.projected) write_rows(tile.in(call.projected), tile.values);
-  };
 #pragma omp parallel num_threads(threads)
   {
     fault_in(call.fused);
     if (call.features) fault_in(call.projected);
     projection.pack();
     if (by_columns) {
-      projection.multiply(Crew::team(), call.features, {}, [&](const Tile<Real>& tile) {
-        write_rows(tile.in(projected.of(0).view(shape.rows(), width)), tile.values);
-        save(tile, 0);
-      });
+      const Output all{projected.of(0).view(shape.rows(), width)};
+      projection.multiply(Crew::team(), call.features, all, {}, kNothing,
+                          [&](const Tile<Real>& tile) {
+                            if (call.projected) write_rows(tile.in(call.projected), tile.values);
+                          });
 #pragma omp barrier
     }
 #pragma omp for schedule(static) nowait
@@ -51,9 +48,9 @@ void fusion_forward(const FusionForward& call, int available) {
       if (!call.features) {
         read_rows(call.projected.row_range(row, rows), p);
       } else if (!by_columns) {
-        projection.multiply_block(call.features.row_range(row, rows), p,
-                                  rows_ahead(call.features, row + rows, rows),
-                                  [&](const Tile<Real>& tile) { save(tile, row); });
+        const Output copy{call.projected ? call.projected.row_range(row, rows) : Matrix{}};
+        projection.multiply_block(call.features.row_range(row, rows), p, copy,
+                                  rows_ahead(call.features, row + rows, rows), kNothing);
       }
       subspaces.fuse(p, samples.size, sw.mine().data, fused.mine());
       write_rows(call.fused.row_range(samples.begin, samples.size), fused.mine());
@@ -90,7 +87,7 @@ void fusion_backward(const FusionBackward& call, int available) {
       write_rows(call.grad_projected.row_range(block.begin, block.size), grad_projected);
   };
 #pragma omp parallel num_threads(threads)
-  gradients.run(call.projected, fill, [](const Tile<Real>&) {});
+  gradients.run(call.projected, fill, kNothing);
 
   if (!call.grad_centers) return;
   for (int thread = 1; thread < threads; ++thread)

@@ -116,7 +116,7 @@ void scores_forward(const ScoreForward& call, int available) {
       }
     };
     product.pack();
-    product.multiply(Crew::team(), weight, {}, begin, finish);
+    product.multiply(Crew::team(), weight, {}, {}, begin, finish);
   }
 
   Real *peak = peaks.of(0).data, *sum = sums.of(0).data;
@@ -172,7 +172,7 @@ void scores_backward(const ScoreBackward& call, int available) {
         along[tile.row + i] = sum;
       }
     };
-    product.multiply_block(weight.row_range(classes.begin, classes.size), grad_products,
+    product.multiply_block(weight.row_range(classes.begin, classes.size), grad_products, {},
                            rows_ahead(weight, classes.end(), kBlockRows), finish);
     for (Index i = 0, label = classes.begin; i < classes.size; ++i, ++label) {
       Real sum = 0;

@@ -25,6 +25,14 @@ inline Lookahead rows_ahead(const Matrix& m, Index row, Index rows) {
   return {m.at(row, 0), m.at(least(m.rows, row + rows), 0)};
 }
 
+// Where finished tiles are stored or, with `add`, added. It may be absent.
+struct Output {
+  Matrix matrix{};
+  bool add = false;
+};
+
+constexpr auto kNothing = [](auto&&...) {};
+
 // The product of any rows with one right operand. Its methods run inside a parallel region.
 template <class E>
 class Product {
@@ -60,39 +68,43 @@ class Product {
     for (Index panel = 0; panel < panels_; ++panel) pack_panel(crew.number, part, row, panel);
   }
 
-  // One thread computes out = left * right, for at most `block_rows` rows.
+  // One thread computes values = left * right for at most `block_rows` rows, and stores a copy.
+  // finish(tile) sees each tile first, and may change it.
   template <class Finish>
-  void multiply_block(const Matrix& left, Rows<Real> out, Lookahead lookahead,
-                      Finish finish) const {
+  void multiply_block(const Matrix& left, Rows<Real> values, const Output& copy,
+                      Lookahead lookahead, Finish finish) const {
     const Left<E> operand = prepare(left);
-    for (Index col = 0; col < right_.cols; col += kCols)
-      multiply_panel(0, left, operand, 0, col, out.from(0, col), lookahead, finish);
+    for (Index col = 0; col < right_.cols; col += kCols) {
+      const Tile<Real> panel{0, col, left.rows, least(kCols, right_.cols - col),
+                             values.from(0, col)};
+      multiply_panel(0, operand, left.cols, panel, false, copy, lookahead, finish);
+    }
   }
 
-  // A crew computes left * right, and does not wait at the end. A thread calls begin(rows) before
-  // the first tile that it finishes in those rows.
+  // A crew computes left * right, and does not wait at the end. A thread calls
+  // begin(rows, lookahead) before the first tile that it finishes in those rows.
   template <class Begin, class Finish>
-  void multiply(Crew crew, const Matrix& left, Lookahead lookahead, Begin begin,
-                Finish finish) const {
+  void multiply(Crew crew, const Matrix& left, const Output& output, Lookahead lookahead,
+                Begin begin, Finish finish) const {
     const Index enough = least(ceil_div(left.rows, kTileRows), ceil_div(crew.size, panels_));
     const Index blocks = most(ceil_div(left.rows, kBlockRows), enough);
     const Range tasks = crew.my_share(blocks * panels_);
+    const Matrix& out = output.matrix;
     for (Index task = tasks.begin; task < tasks.end();) {
       const Index block = task / panels_;
       const Range rows = share(left.rows, kTileRows, blocks, block);
       begin(rows, lookahead);
-      const Matrix part = left.row_range(rows.begin, rows.size);
-      const Left<E> operand = prepare(part);
-      for (; task < least(tasks.end(), (block + 1) * panels_); ++task)
-        multiply_panel(crew.number, part, operand, rows.begin, task % panels_ * kCols,
-                       tiles_.mine(), lookahead, finish);
+      const Left<E> operand = prepare(left.row_range(rows.begin, rows.size));
+      for (; task < least(tasks.end(), (block + 1) * panels_); ++task) {
+        const Index col = task % panels_ * kCols;
+        Tile<Real> panel{rows.begin, col, rows.size, least(kCols, right_.cols - col),
+                         tiles_.mine()};
+        // Whole vectors of the compute type go from the registers straight to the output.
+        const bool direct = out && out.dtype == kDtype<Real> && panel.cols % kLanes<Real> == 0;
+        if (direct) panel.values = {static_cast<Real*>(panel.in(out).data), out.row_step};
+        multiply_panel(crew.number, operand, left.cols, panel, direct, output, lookahead, finish);
+      }
     }
-  }
-
-  template <class Finish>
-  void multiply(Crew crew, const Matrix& left, Lookahead lookahead, Finish finish) const {
-    multiply(
-        crew, left, lookahead, [](Range, Lookahead&) {}, finish);
   }
 
  private:
@@ -133,20 +145,36 @@ class Product {
     return {panel_.mine().data, kCols};
   }
 
+  // `panel` is a block's rows in one panel of the result. If `direct`, its values are the output's.
   template <class Finish>
-  void multiply_panel(int crew, const Matrix& left, const Left<E>& operand, Index first_row,
-                      Index col, Rows<Real> out, Lookahead& lookahead, Finish& finish) const {
-    const Index cols = least(kCols, right_.cols - col), depth = words<E>(left.cols);
+  void multiply_panel(int crew, const Left<E>& operand, Index values, const Tile<Real>& panel,
+                      bool direct, const Output& output, Lookahead& lookahead,
+                      Finish& finish) const {
+    const Index depth = words<E>(values);
+    const Matrix out = output.matrix;
     for (Index word = 0; word < depth; word += kBlockDepth) {
-      const Panel<E> panel = panel_at(crew, word, col, cols, left.rows);
-      for (Index row = 0; row < left.rows; row += kTileRows) {
-        const Index rows = least(kTileRows, left.rows - row);
-        tile_kernel<E>(rows, cols)(operand.from(row, word), panel, least(kBlockDepth, depth - word),
-                                   out.from(row), word > 0, lookahead);
-        if (word + kBlockDepth >= depth)
-          finish(Tile<Real>{first_row + row, col, rows, cols, out.from(row)});
+      const Panel<E> right = panel_at(crew, word, panel.col, panel.cols, panel.rows);
+      const bool last = word + kBlockDepth >= depth;
+      for (Index row = 0; row < panel.rows; row += kTileRows) {
+        const Tile<Real> tile{panel.row + row, panel.col, least(kTileRows, panel.rows - row),
+                              panel.cols, panel.values.from(row)};
+        if (out && (direct ? word == 0 : last)) prefetch_for_writing(tile.in(out));
+        tile_kernel<E>(tile.rows, tile.cols)(operand.from(row, word), right,
+                                             least(kBlockDepth, depth - word), tile.values,
+                                             word > 0 || (direct && output.add), lookahead);
+        if (!last) continue;
+        finish(tile);
+        if (!out || direct) continue;
+        if (output.add) add_rows(tile.in(out), tile.values);
+        write_rows(tile.in(out), tile.values);
       }
     }
+  }
+
+  static MLFF_INLINE void prefetch_for_writing(const Matrix& m) {
+    for (Index row = 0; row < m.rows; ++row)
+      for (const char* line = m.at(row, 0); line < m.at(row, m.cols); line += 64)
+        __builtin_prefetch(line, 1);
   }
 
   Matrix right_;

@@ -61,8 +61,8 @@ class ProductGradients {
   // Equal chunks. Long ones touch dRight less often; a thread's part of dP stays under 2 MB if it
   // can.
   static Index chunk_size(Index rows, Index cols, Index threads) {
-    const Index blocks = most(1, least(kBlockDepth, (1 << 19) / cols) / kBlockRows);
-    return round_up(ceil_div(rows, ceil_div(rows, blocks * kBlockRows * threads)), kTileRows);
+    const Index each = most(kBlockRows, least(kBlockDepth * E::kDepth, (1 << 19) / cols));
+    return round_up(ceil_div(rows, ceil_div(rows, each * threads)), kTileRows);
   }
 
   template <class Fill, class Amend>
@@ -81,21 +81,17 @@ class ProductGradients {
       }
       crew.wait();
       if (grad_left_)
-        to_left_.multiply(crew, grad_p, rows_ahead(left, near.begin, near.size),
-                          [&](Tile<Real> tile) {
+        to_left_.multiply(crew, grad_p, {grad_left_.row_range(first, left.rows)},
+                          rows_ahead(left, near.begin, near.size), kNothing, [&](Tile<Real> tile) {
                             tile.row += first;
                             amend(tile);
-                            write_rows(tile.in(grad_left_), tile.values);
                           });
       const Matrix sums =
           summing_ ? sums_.of(crew.number).view(grad_right_.rows, grad_right_.cols) : grad_right_;
       if (grad_right_)
-        to_right_.multiply(crew, (flipped_ ? grad_p : left).transposed(),
-                           rows_ahead(source, first + left.rows + near.begin, near.size),
-                           [&](const Tile<Real>& tile) {
-                             if (first > all.begin) add_rows(tile.in(sums), tile.values);
-                             write_rows(tile.in(sums), tile.values);
-                           });
+        to_right_.multiply(crew, (flipped_ ? grad_p : left).transposed(), {sums, first > all.begin},
+                           rows_ahead(source, first + left.rows + near.begin, near.size), kNothing,
+                           kNothing);
       crew.wait();
     }
   }

@@ -44,7 +44,7 @@ struct Crew {
 // The team touches a large output, so that no two threads fault on one huge page and both clear it.
 inline void fault_in(const Matrix& output) {
   const Index pages = output ? output.rows * output.cols * output.item_size() / kHugePage : 0;
-  if (pages < 2) return;
+  if (pages < 8) return;  // malloc mostly reuses smaller blocks, which are resident
 #pragma omp single
   prefer_huge_pages(output.data, output.rows * output.cols * output.item_size());
 #pragma omp for schedule(static)

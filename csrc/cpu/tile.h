@@ -53,7 +53,7 @@ void multiply_tile(const Left<E>& left, const Panel<E>& panel, Index depth,
   MLFF_UNROLL
   for (int row = 0; row < Height; ++row) {
     MLFF_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[row][v] = add ? load(out[row] + v * lanes) : V{};
+    for (int v = 0; v < Vectors; ++v) sums[row][v] = V{};
   }
   const auto step = [&]() MLFF_LAMBDA {
     Vec<Word> columns[Vectors];
@@ -84,7 +84,10 @@ void multiply_tile(const Left<E>& left, const Panel<E>& panel, Index depth,
   MLFF_UNROLL
   for (int row = 0; row < Height; ++row) {
     MLFF_UNROLL
-    for (int v = 0; v < Vectors; ++v) store(to[row] + v * lanes, sums[row][v]);
+    for (int v = 0; v < Vectors; ++v) {
+      auto* at = to[row] + v * lanes;
+      store(at, add ? sums[row][v] + load(at) : sums[row][v]);
+    }
   }
 }
 

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.distributed import ProcessGroup
 from torch.nn.functional import softplus
 
 from ... import reference
@@ -22,6 +23,7 @@ def margin_loss(
     reduction: str = "mean",
     ignore_index: int = -100,
     backend: str = "auto",
+    process_group: ProcessGroup | None = None,
 ) -> Tensor:
     """Softmax cross-entropy on scaled cosines, with a margin for the true class.
 
@@ -34,6 +36,9 @@ def margin_loss(
         kind: "additive" (AM-Softmax, CosFace) or "arc" (ArcFace).
         reduction, ignore_index: as in `torch.nn.functional.cross_entropy`.
         backend: "auto", "cpu", "triton" or "reference".
+        process_group: if given, `class_weight` is this process's shard, the shards being in rank
+            order, and `labels` number the classes of all shards. The loss is that of this process's
+            samples; the shard gets the gradient of the processes' mean loss.
 
     Returns:
         A scalar, or [B] with reduction "none"; float32, or float64 if the inputs are.
@@ -42,7 +47,14 @@ def margin_loss(
     dtype = check_loss_inputs(features, class_weight, labels, "[B, d]")
     labels = labels.long()
     target, lse = class_scores(
-        unit_rows(features), class_weight, labels, scale, ignore_index, dtype, backend
+        unit_rows(features),
+        class_weight,
+        labels,
+        scale,
+        ignore_index,
+        dtype,
+        backend,
+        process_group,
     )
     losses = _cross_entropy(reference.with_margin(target, margin, kind), lse, scale)
     return _reduce(losses, labels != ignore_index, reduction)
@@ -60,6 +72,7 @@ def mlff_loss(
     reduction: str = "mean",
     ignore_index: int = -100,
     backend: str = "auto",
+    process_group: ProcessGroup | None = None,
 ) -> Tensor:
     """Equation 13: `margin_loss` of every feature, plus that of their fused decision.
 
@@ -73,7 +86,14 @@ def mlff_loss(
     rows = decision_rows(features, decision_center)
     repeated = labels[:, None].expand(rows.shape[:2]).flatten()
     scores = class_scores(
-        rows.flatten(0, 1), class_weight, repeated, scale, ignore_index, dtype, backend
+        rows.flatten(0, 1),
+        class_weight,
+        repeated,
+        scale,
+        ignore_index,
+        dtype,
+        backend,
+        process_group,
     )
     target, lse = (x.view(rows.shape[:2]) for x in scores)
     if kind == "additive":

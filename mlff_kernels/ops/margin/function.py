@@ -4,12 +4,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributed import ProcessGroup
 
 from ... import reference
 from ...backends import choose_backend
 from ..dispatch import backward_needs_reference, needs_reference, reference_gradients
 from . import raw
 from .checks import check_label_values
+from .sharded import sharded_scores
 
 
 def class_scores(
@@ -20,8 +22,15 @@ def class_scores(
     ignore_index: int,
     dtype: torch.dtype,
     backend: str,
+    group: ProcessGroup | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`reference.class_scores`, with products in `dtype`, on the back end that suits the call."""
+    if group is not None:
+
+        def score(rows: Tensor, labels: Tensor, ignore_index: int) -> tuple[Tensor, Tensor]:
+            return class_scores(rows, class_weight, labels, scale, ignore_index, dtype, backend)
+
+        return sharded_scores(score, rows, labels, len(class_weight), ignore_index, group)
     backend = choose_backend(backend, rows.device, dtype, raw.BACKENDS)
     transformed = needs_reference(rows, class_weight, labels)
     if backend != "reference" and rows.numel() and not transformed:

@@ -1,0 +1,65 @@
+"""What the commands share."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..models.model import FaceModel
+
+
+@dataclass(frozen=True)
+class Outcome:
+    figures: dict[str, Any]  # printed with --json
+    lines: list[str]  # printed without it
+    status: int = 0
+
+
+def printable(text: str) -> str:
+    """Names come from files, and must not be able to steer the terminal."""
+    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    ]
+
+
+def add_command(commands: Any, name: str, run: Callable[[Namespace], Outcome]) -> ArgumentParser:
+    """The function's docstring is the command's help."""
+    parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_detector(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--detector", metavar="FILE", help="YuNet's ONNX file; default: download it"
+    )
+
+
+def add_alignment(parser: ArgumentParser) -> None:
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument(
+        "--aligned", action="store_true", default=None, help="the images are five-point crops"
+    )
+    group.add_argument(
+        "--raw", dest="aligned", action="store_false", default=None, help="they are not"
+    )
+
+
+def add_model(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a model file, or its run's folder")
+    parser.add_argument("--device", help="cpu or cuda; default: a GPU if there is one")
+    add_detector(parser)
+    add_alignment(parser)
+
+
+def load_model(options: Namespace) -> "FaceModel":
+    from ..models.model import load
+
+    return load(options.model, device=options.device, detector=options.detector)

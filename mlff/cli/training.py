@@ -1,0 +1,134 @@
+"""demo, train and eval."""
+
+from argparse import SUPPRESS, BooleanOptionalAction, Namespace
+from dataclasses import fields
+from typing import Any
+
+from ..training.settings import Settings, kind_of
+from .common import Outcome, add_alignment, add_command, add_model, load_model, table
+
+DATA_HELP = "a folder with a sub-folder for each person, a list of paths and labels, or RecordIO"
+
+
+def add_commands(commands: Any) -> None:
+    add_command(commands, "demo", demo)
+
+    parser = add_command(commands, "train", train)
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    parser.add_argument("--out", metavar="RUN", required=True, help="the folder for the run")
+    parser.add_argument(
+        "--resume", action="store_true", help="continue from RUN's checkpoint, if it has one"
+    )
+    parser.add_argument("--config", metavar="FILE", help="settings in TOML, which flags override")
+    add_alignment(parser)
+    for setting in fields(Settings):
+        if setting.name == "aligned":
+            continue
+        kind, default = (
+            kind_of(setting.name),
+            "to suit the data" if setting.default is None else setting.default,
+        )
+        if setting.name in ("people", "weights"):
+            default = "none"
+        parsing = (
+            {"action": BooleanOptionalAction}
+            if kind is bool
+            else {"type": kind, "metavar": kind.__name__.upper()}
+        )
+        flag, text = (
+            f"--{setting.name.replace('_', '-')}",
+            f"{setting.metadata['help']}; default: {default}",
+        )
+        parser.add_argument(flag, default=SUPPRESS, help=text, **parsing)  # type: ignore[arg-type]
+
+    parser = add_command(commands, "eval", evaluate)
+    add_model(parser)
+    parser.add_argument("data", metavar="DATA", help=f"{DATA_HELP}; or an InsightFace .bin file")
+    parser.add_argument("--pairs", metavar="FILE", help="pairs of DATA's photos, in LFW's format")
+    parser.add_argument(
+        "--task",
+        choices=["auto", "closed", "open"],
+        default="auto",
+        help="test on the people the model knows, on others, or on both",
+    )
+    parser.add_argument(
+        "--plots", metavar="DIR", help="draw the ROC, the scores and the learned weights"
+    )
+
+
+def _accuracies(by_feature: dict[str, float]) -> list[str]:
+    return table([(name, f"{accuracy:.2%}") for name, accuracy in by_feature.items()])
+
+
+def demo(options: Namespace) -> Outcome:
+    """Race the fused operator against eager PyTorch, and train on generated identities."""
+    from ..demo import SHAPE, demo
+
+    result = demo()
+    lines = [
+        f"Back end: {result['backend']}",
+        f"subspace_fuse on {SHAPE}, forward + backward: {result['fused_seconds'] * 1e3:.2f} ms "
+        f"fused, {result['eager_seconds'] * 1e3:.2f} ms eager, {result['speedup']:.1f}× as fast",
+        f"Accuracy on {result['held_out_photos']} held-out images of {result['people']} synthetic "
+        f"identities, which are not faces: {result['accuracy']:.1%}",
+    ]
+    return Outcome(result, lines)
+
+
+def train(options: Namespace) -> Outcome:
+    """Train a face model, and test it on held-out photos."""
+    from ..training.run import MODEL_FILE, train
+
+    given = {
+        x.name: value
+        for x in fields(Settings)
+        if (value := getattr(options, x.name, None)) is not None
+    }
+    result = train(options.data, options.out, resume=options.resume, config=options.config, **given)
+    lines = [f"The model is {options.out}/{MODEL_FILE}."]
+    if result.get("unreadable_photos"):
+        lines.append(f"Left out {result['unreadable_photos']} unreadable photos, named above.")
+    if result.get("by_feature"):
+        lines += [
+            f"Accuracy on {result['held_out_photos']} held-out photos:",
+            *_accuracies(result["by_feature"]),
+        ]
+    return Outcome(result, lines)
+
+
+def evaluate(options: Namespace) -> Outcome:
+    """Measure closed-set accuracy, verification and open-set identification."""
+    from ..evaluation import evaluate
+
+    chosen = {name: getattr(options, name) for name in ("pairs", "task", "aligned", "plots")}
+    result, lines = evaluate(load_model(options), options.data, **chosen), []
+    if part := result.get("closed_set"):
+        lines += [
+            f"Closed set, on {part['photos']} photos that were not trained on:",
+            *_accuracies(part["by_feature"]),
+            "",
+        ]
+    if part := result.get("verification"):
+        rates = next((x["tar_at_far"] for x in part["by_feature"].values()), {})
+        rows = [["", "accuracy", "AUC", "EER", *(f"TAR@{rate}" for rate in rates)]]
+        for name, x in part["by_feature"].items():
+            accuracy = f"{x['accuracy']:.2%} ± {x['standard_error'] * 100:.2f}"
+            rows.append(
+                [
+                    name,
+                    accuracy,
+                    f"{x['auc']:.4f}",
+                    *(f"{y:.2%}" for y in (x["eer"], *x["tar_at_far"].values())),
+                ]
+            )
+        lines += [f"Verification, on {part['pairs']} pairs ({part['overlap']}):", *table(rows), ""]
+    if part := result.get("identification"):
+        figures = {f"rank {k}": x for k, x in part["rank"].items()}
+        figures |= {
+            f"detected and identified at {k} false alarms": x for k, x in part["dir_at_far"].items()
+        }
+        sizes = f"{part['gallery']} enrolled, {part['probes']} probes and {part['strangers']} strangers' photos"
+        lines += [f"Open-set identification, with {sizes}:", *_accuracies(figures), ""]
+    if result["unusable_images"]:
+        lines += [f"Left out {result['unusable_images']} images, named above.", ""]
+    return Outcome(result, lines[:-1])

@@ -1,0 +1,1 @@
+"""Reading, splitting and augmenting faces."""

@@ -1,0 +1,87 @@
+"""Decodes a data set for training: into memory if it fits, otherwise a batch at a time."""
+
+import logging
+import signal
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from ..errors import ImageError
+from .faces import Faces, Indices
+from .images import resize
+
+log = logging.getLogger(__name__)
+
+CACHE_BYTES = 2 << 30
+Batch = tuple[Tensor, dict[int, str]]  # pixels [B, S, S, 3], and the errors by place in the batch
+
+
+@dataclass
+class _Decoder(Dataset[Batch]):
+    faces: Faces
+    size: int
+
+    def __getitem__(self, indices: Indices) -> Batch:
+        pixels, errors = np.full((len(indices), self.size, self.size, 3), 128, np.uint8), {}
+        for place, index in enumerate(indices.tolist()):
+            try:
+                pixels[place] = resize(self.faces.read(index), self.size)
+            except ImageError as error:
+                errors[place] = str(error)
+        return torch.from_numpy(pixels), errors
+
+
+class Loader:
+    """`faces` leaves out the unreadable photos if all were decoded at the start. When streaming
+    they turn up later, and get the label -100, which the losses ignore."""
+
+    def __init__(self, faces: Faces, size: int, workers: int) -> None:
+        self.faces, self.size, self.workers = faces, size, workers
+        self.unreadable: set[str] = set()
+        self._cache: Tensor | None = None
+        if len(faces) * size * size * 3 > CACHE_BYTES:
+            return
+        self._cache = torch.empty(len(faces), size, size, 3, dtype=torch.uint8)
+        readable = np.ones(len(faces), bool)
+        chunks = np.array_split(np.arange(len(faces)), len(faces) // 256 + 1)
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            for chunk, (pixels, errors) in zip(
+                chunks, pool.map(_Decoder(faces, size).__getitem__, chunks), strict=True
+            ):
+                self._cache[chunk] = pixels
+                readable[chunk[list(errors)]] = False
+                self._report(errors)
+        self._items, self.faces = faces.items, faces.take(readable).compact()
+
+    def _report(self, errors: dict[int, str]) -> None:
+        for message in sorted(set(errors.values()) - self.unreadable):
+            log.warning("%s", message)
+            self.unreadable.add(message)
+
+    def batches(self, faces: Faces, batches: Iterable[Indices]) -> Iterator[tuple[Tensor, Tensor]]:
+        """(pixels, whether each was readable) for indices into `faces`, a part of `self.faces`."""
+        if self._cache is not None:
+            order = np.argsort(self._items)
+            places = order[np.searchsorted(self._items, faces.items, sorter=order)]
+            for batch in batches:
+                yield self._cache[places[batch]], torch.ones(len(batch), dtype=torch.bool)
+            return
+        decoder = _Decoder(faces, self.size)
+        options = {"num_workers": self.workers, "worker_init_fn": _ignore_stop_signals}
+        for pixels, errors in DataLoader(
+            decoder, None, sampler=batches, pin_memory=torch.cuda.is_available(), **options
+        ):  # type: ignore[arg-type]
+            self._report(errors)
+            readable = torch.ones(len(pixels), dtype=torch.bool)
+            readable[list(errors)] = False
+            yield pixels, readable
+
+
+def _ignore_stop_signals(_: int) -> None:
+    """Ctrl-C reaches the whole process group, but the trainer needs its loaders to finish a step."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,0 +1,41 @@
+"""`mlff demo`: races the fused operator, then trains on generated identities."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import mlff_kernels as mk
+
+from .data.synthetic import synthetic_faces
+from .models.model import choose_device
+from .training.run import train
+
+SHAPE = 256, 4, 512
+
+
+def race(device: torch.device) -> dict[str, float]:
+    """Median seconds for a forward and backward pass, taking turns."""
+    layer = mk.SubspaceFusion(SHAPE[-1], device=device)
+    inputs = torch.randn(SHAPE, device=device, requires_grad=True), layer.weight, layer.centers
+
+    def seconds(function: Callable[..., torch.Tensor]) -> float:
+        start = time.perf_counter()
+        for _ in range(5):
+            grads = torch.autograd.grad(function(*inputs).sum(), inputs)
+        grads[2].cpu()  # waits for a GPU
+        return (time.perf_counter() - start) / 5
+
+    rounds = [(seconds(mk.subspace_fuse), seconds(mk.reference.subspace_fuse)) for _ in range(11)]
+    fused, eager = map(statistics.median, zip(*rounds, strict=True))
+    return {"fused_seconds": fused, "eager_seconds": eager, "speedup": eager / fused}
+
+
+def demo() -> dict[str, Any]:
+    timings = race(choose_device())
+    with tempfile.TemporaryDirectory() as run:
+        metrics = train(synthetic_faces(), run, size=32, epochs=12, aligned=False)
+    return metrics | timings | {"data": "synthetic"}

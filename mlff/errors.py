@@ -1,0 +1,26 @@
+"""Failures that a user can cause and mend. The command line prints them as one line."""
+
+import importlib
+from types import ModuleType
+
+
+class MlffError(ValueError):
+    """Bad input or settings. The message names the cause."""
+
+
+class ImageError(MlffError):
+    """One image cannot be used; others still can."""
+
+
+class NoFaceError(ImageError):
+    """The detector found no face in a photo."""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Imports an optional dependency, or names the extra that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MlffError(
+            f"this needs {error.name}; in MLFF's folder, run: pip install '.[{extra}]'"
+        ) from error

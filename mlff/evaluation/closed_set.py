@@ -1,0 +1,28 @@
+"""Naming new photos of the people that a model was trained on."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import mlff_kernels as mk
+
+from ..models.model import FaceModel
+
+
+def closed_set(model: FaceModel, features: Tensor, labels: Tensor) -> dict[str, Any]:
+    """The accuracy of each feature's classifier and, as the headline, of decision fusion."""
+    network, weight = model.network, model.class_weight.to(features.device)
+
+    def accuracy(x: Tensor, center: Tensor | None = None) -> float:
+        _, best = mk.top_classes(x, weight, decision_center=center)
+        return torch.eq(best[:, 0].cpu(), labels).double().mean().item()
+
+    by_feature = {name: accuracy(features[:, i]) for i, name in enumerate(network.feature_names)}
+    if network.fuses:
+        by_feature["decision fusion"] = accuracy(features, network.decision_center)
+    return {
+        "accuracy": list(by_feature.values())[-1],
+        "photos": len(labels),
+        "by_feature": by_feature,
+    }

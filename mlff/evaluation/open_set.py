@@ -1,0 +1,78 @@
+"""Comparing photos through their templates."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import mlff_kernels as mk
+
+from ..data.faces import Indices
+from ..data.pairs import Pairs
+from ..data.tables import plain_name
+from ..models.model import FaceModel
+from . import metrics
+
+log = logging.getLogger(__name__)
+
+
+def are_numbers(people: set[str] | list[str]) -> bool:
+    return all(name.isdecimal() for name in people)
+
+
+def was_trained_on(model: FaceModel, people: list[str]) -> list[str]:
+    trained = set(map(plain_name, model.people))
+    return [name for name in people if plain_name(name) in trained]
+
+
+def overlap(model: FaceModel, people: set[str] | None) -> str:
+    """Whether a result is one on unseen people, as far as names can tell."""
+    if people is None or are_numbers(people) or are_numbers(model.people):
+        return "overlap unknown"
+    if seen := was_trained_on(model, list(people)):
+        return f"trained on {len(seen)} of these {len(people)} people"
+    return "overlap unknown" if model.pretrained else "unseen people"
+
+
+def pair_scores(model: FaceModel, features: Tensor, pairs: Pairs) -> dict[str, metrics.Scores]:
+    """Equation 6 for each feature and, last, the weighted similarity."""
+    network = model.network
+    vectors = dict(
+        zip(network.feature_names, mk.reference.normalize(features).unbind(1), strict=True)
+    )
+    if network.fuses:
+        vectors["equation 8"] = network.templates(features, unit=False)
+        vectors["weighted similarity"] = network.templates(features)
+    return {
+        name: (x[pairs.first] * x[pairs.second]).sum(1).cpu().numpy() for name, x in vectors.items()
+    }
+
+
+def verification(scores: dict[str, metrics.Scores], pairs: Pairs) -> dict[str, Any]:
+    if pairs.same.all() or not pairs.same.any():  # any threshold far enough out would be perfect
+        log.warning("All %d pairs are of one kind, so they give no accuracy.", len(pairs.same))
+        return {"accuracy": None, "pairs": len(pairs.same), "by_feature": {}}
+    by_feature = {
+        name: metrics.verification(x, pairs.same, pairs.folds) for name, x in scores.items()
+    }
+    headline = list(by_feature.values())[-1]["accuracy"]
+    return {"accuracy": headline, "pairs": len(pairs.same), "by_feature": by_feature}
+
+
+def identification(templates: Tensor, labels: Indices) -> dict[str, Any]:
+    """Every second person with several photos is enrolled by the first; all other photos are probes."""
+    people, firsts, counts = np.unique(labels, return_index=True, return_counts=True)
+    enrolled, entries = people[counts > 1][::2], firsts[counts > 1][::2]
+    known = np.isin(labels, enrolled)
+    own = torch.from_numpy(np.searchsorted(enrolled, labels).clip(max=len(enrolled) - 1))
+    best, ranks, gallery = [], [], templates[entries]
+    for probes, columns in zip(templates.split(1024), own.split(1024), strict=True):
+        scores = (probes @ gallery.T).cpu()
+        best.append(scores.amax(1))
+        ranks.append((scores >= scores.gather(1, columns[:, None])).sum(1))  # a tie counts against
+    top, place, mated = torch.cat(best).numpy(), torch.cat(ranks).numpy(), known.copy()
+    mated[entries] = False
+    sizes = {"gallery": len(entries), "probes": int(mated.sum()), "strangers": int((~known).sum())}
+    return sizes | metrics.identification(top[mated], place[mated], top[~known])

@@ -1,0 +1,1 @@
+"""Face networks and their files."""

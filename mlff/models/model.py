@@ -1,0 +1,212 @@
+"""A trained face model: its network, and what it knows about its training."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..data.alignment import CROP, Detector
+from ..data.faces import Indices, Photo
+from ..data.images import Pixels, as_pixels, resize
+from ..data.sources import is_marked_aligned
+from ..errors import ImageError, MlffError, NoFaceError
+from ..files import StrPath
+from .calibration import Calibration
+from .network import Architecture, FaceNetwork
+from .storage import open_tensors, prefixed, save_tensors, under
+
+log = logging.getLogger(__name__)
+
+MODEL_FILE = "model.safetensors"
+Templates = NDArray[np.float32]
+Failures = dict[int, ImageError]
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise MlffError(f"device: cannot use {name!r}: {error}") from error
+    return device
+
+
+@dataclass(eq=False)
+class FaceModel:
+    """Images are paths, bytes, PIL images, or uint8 RGB arrays or tensors.
+
+    A model that was trained on aligned crops finds and aligns the face in each image, except in one
+    of 112 × 112 pixels, which it takes for a crop. `aligned=True` or `False` says instead that all
+    of the images are crops, or that none is. Any other model takes each image whole.
+    """
+
+    network: FaceNetwork
+    class_weight: Tensor = field(repr=False)
+    people: list[str] = field(repr=False)
+    photos: Indices = field(repr=False)  # the fingerprints of those it was trained on
+    aligned: bool
+    pretrained: bool  # it started from weights that others trained, on people unknown
+    calibration: Calibration | None = None
+    detector: Detector = field(default_factory=Detector, repr=False)
+
+    def __post_init__(self) -> None:
+        self.network.eval().requires_grad_(False)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    @property
+    def template_size(self) -> int:
+        return len(self.network.feature_names) * self.network.architecture.dim
+
+    def embed(self, images: Any, *, aligned: bool | None = None, unit: bool = True) -> Templates:
+        """float32 [N, D]; the dot product of two is their similarity. Raises if any image fails.
+
+        With `unit=False` the dot product is equation 8 as the paper has it, not scaled to 1.
+        """
+        parts = []
+        for features, failures in self._feature_batches(images, aligned):
+            if failures:
+                raise next(iter(failures.values()))
+            parts.append(self.network.templates(features, unit).cpu())
+        return torch.cat(parts).numpy()
+
+    def embed_each(self, images: Any, *, aligned: bool | None = None) -> tuple[Templates, Failures]:
+        """The templates of the images that can be used, and the others' errors by position."""
+        features, failures = self.features(images, aligned=aligned)
+        return self.network.templates(features).cpu().numpy(), failures
+
+    def features(self, images: Any, *, aligned: bool | None = None) -> tuple[Tensor, Failures]:
+        """As `embed_each`, but the network's features [N, len(network.feature_names), dim]."""
+        features, failures = zip(*self._feature_batches(images, aligned), strict=True)
+        return torch.cat(features), {i: error for part in failures for i, error in part.items()}
+
+    def prepare(self, image: Any, aligned: bool | None = None) -> Pixels:
+        """An image as the network gets it."""
+        pixels = image.read() if isinstance(image, Photo) else as_pixels(image)
+        is_crop = pixels.shape[:2] == (CROP, CROP) if aligned is None else aligned
+        if self.aligned and not is_crop:
+            pixels = self.detector.align(pixels)
+        elif pixels.min() == pixels.max():
+            raise NoFaceError("found no face: the image is blank")
+        return resize(pixels, self.network.architecture.size)
+
+    def _feature_batches(
+        self, images: Any, aligned: bool | None
+    ) -> Iterator[tuple[Tensor, Failures]]:
+        single = images.ndim < 4 if hasattr(images, "ndim") else isinstance(images, (str, bytes))
+        images = [images] if single or not isinstance(images, Iterable) else images
+
+        def attempt(numbered: tuple[int, Any]) -> Pixels | ImageError:
+            position, image = numbered
+            is_path = isinstance(image, (str, os.PathLike))
+            if is_path and not position and not self.aligned and is_marked_aligned(Path(image)):
+                log.warning(
+                    "%s is an aligned crop, but the model was trained on whole photos", image
+                )
+            try:
+                return self.prepare(image, aligned)
+            except NoFaceError as error:
+                return NoFaceError(
+                    f"{image if is_path or isinstance(image, Photo) else f'image {position}'}: {error}"
+                )
+            except ImageError as error:
+                return error
+
+        architecture, done = self.network.architecture, 0
+        # On a CPU, larger batches only push the activations out of the cache.
+        batch = max(1, (1 << (17 if self.device.type == "cpu" else 21)) // architecture.size**2)
+        yield (
+            torch.empty(0, len(self.network.feature_names), architecture.dim, device=self.device),
+            {},
+        )
+        for results in _map_ahead(attempt, enumerate(images), batch):
+            good = [x for x in results if not isinstance(x, ImageError)]
+            failures = {i: x for i, x in enumerate(results, done) if isinstance(x, ImageError)}
+            pixels = np.stack(good or [np.zeros((architecture.size,) * 2 + (3,), np.uint8)])
+            with torch.autocast(self.device.type, enabled=False):
+                features = self.network(torch.from_numpy(pixels).to(self.device))[: len(good)]
+            done += len(results)
+            yield features, failures
+
+    def fingerprint(self) -> str:
+        """Equal for two models only if their templates are. Calibration does not change it."""
+        digest = hashlib.sha256(
+            json.dumps([asdict(self.network.architecture), self.aligned], sort_keys=True).encode()
+        )
+        for _, tensor in sorted(self.network.state_dict().items()):
+            digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    def save(self, path: StrPath) -> None:
+        info = {
+            "architecture": asdict(self.network.architecture),
+            "aligned": self.aligned,
+            "pretrained": self.pretrained,
+            "calibration": self.calibration and asdict(self.calibration),
+        }
+        tensors = {
+            "class_weight": self.class_weight,
+            "photos": torch.from_numpy(self.photos),
+            # A tensor, because millions of names would not fit the header.
+            "people": torch.frombuffer(
+                bytearray(json.dumps(self.people).encode()), dtype=torch.uint8
+            ),
+        }
+        save_tensors(
+            path, "face model", info, tensors | prefixed("network", self.network.state_dict())
+        )
+
+
+def _map_ahead(
+    function: Callable[[Any], Any], items: Iterator[Any], size: int
+) -> Iterator[list[Any]]:
+    """Batches of results; threads work on the next batch while the caller has this one."""
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        ahead = pool.map(function, islice(items, size))
+        while results := list(ahead):
+            ahead = pool.map(function, islice(items, size))
+            yield results
+
+
+def model_file(path: StrPath) -> Path:
+    """A run's folder stands for the model in it."""
+    return Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
+
+
+def load(
+    path: StrPath, *, device: str | torch.device | None = None, detector: StrPath | None = None
+) -> FaceModel:
+    """Opens a model file or a run's folder, on the GPU if there is one. `detector` is YuNet's file."""
+    target = choose_device(device)
+    with (
+        open_tensors(model_file(path), "face model") as (info, tensors),
+        torch.random.fork_rng(devices=[]),
+    ):
+        network = FaceNetwork(Architecture(**info["architecture"]))
+        network.load_state_dict(under("network", tensors))
+        people = json.loads(tensors["people"].numpy().tobytes())
+        if tensors["class_weight"].shape != (len(people), network.architecture.dim):
+            raise ValueError("its class weights do not fit its people")
+        return FaceModel(
+            network.to(target),
+            tensors["class_weight"],
+            people,
+            tensors["photos"].numpy(),
+            info["aligned"],
+            info["pretrained"],
+            info["calibration"] and Calibration(**info["calibration"]),
+            Detector(detector),
+        )

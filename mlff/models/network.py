@@ -1,0 +1,114 @@
+"""The network from pixels to features and templates."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d
+
+import mlff_kernels as mk
+
+from ..errors import MlffError
+from .backbones import create_backbone
+
+METHODS = ("mlff", "am-softmax", "center-loss")
+GRID = 7
+
+
+@dataclass(frozen=True)
+class Architecture:
+    method: str = "mlff"
+    backbone: str = "compact"
+    size: int = 64  # the input's side in pixels
+    dim: int = 128
+    subspaces: int = 4
+    border: int = 0  # pixels at each edge of the input that the backbone does not get
+    mirror: bool = True  # outside training, average the features of an image and its mirror image
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise MlffError(f"method: got {self.method!r}, expected one of {', '.join(METHODS)}")
+        for name, value, most in ("size", self.size, 1024), ("dim", self.dim, 4096):
+            if not 16 <= value <= most:
+                raise MlffError(f"{name}: got {value}, expected 16 to {most}")
+        if not 0 <= self.border <= self.size // 4:
+            raise MlffError(f"border: got {self.border}, expected 0 to {self.size // 4}")
+        if self.subspaces < 1 or self.dim % self.subspaces:
+            raise MlffError(f"subspaces: got {self.subspaces}, expected a divisor of {self.dim}")
+
+
+class LevelHead(nn.Module):
+    """A feature map -> [B, dim]. It keeps a grid, since where a feature lies matters in a face.
+
+    The names are those of InsightFace's head, which this equals on a 7 × 7 map.
+    """
+
+    def __init__(self, channels: int, side: int, dim: int, dropout: float) -> None:
+        super().__init__()
+        self.cell = -(-side // GRID)
+        self.bn2 = nn.BatchNorm2d(channels)
+        self.dropout = nn.Dropout(dropout)
+        self.fc = nn.Linear(channels * (-(-side // self.cell)) ** 2, dim)
+        # Without it, nothing keeps the Gaussian weights from underflowing.
+        self.features = nn.BatchNorm1d(dim)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.cell > 1:
+            x = avg_pool2d(x, self.cell, ceil_mode=True)
+        return self.features(self.fc(self.dropout(self.bn2(x).flatten(1))))
+
+
+class FaceNetwork(nn.Module):
+    """For "mlff", the features are n levels and their fusion. A baseline has only the last level."""
+
+    def __init__(
+        self, architecture: Architecture, dropout: float = 0, pretrained: bool = False
+    ) -> None:
+        super().__init__()
+        self.architecture, self.fuses = architecture, architecture.method == "mlff"
+        dim, size = architecture.dim, architecture.size - 2 * architecture.border
+        self.backbone = create_backbone(architecture.backbone, size, pretrained)
+        with torch.no_grad():
+            maps = self.backbone.eval()(torch.zeros(1, 3, size, size))
+        self.backbone.train()
+        self.heads = nn.ModuleList(
+            LevelHead(level.shape[1], level.shape[2], dim, dropout)
+            for level in (maps if self.fuses else maps[-1:])
+        )
+        self.feature_names = [f"level {i + 1}" for i in range(len(maps))][-len(self.heads) :]
+        if self.fuses:
+            self.fusion = mk.SubspaceFusion(dim, architecture.subspaces)
+            # Without it, the fused feature's decision weight falls to 0.
+            self.fused_norm = nn.BatchNorm1d(dim)
+            self.decision_center = nn.Parameter(0.01 * torch.randn(dim))
+            self.feature_names.append("fused")
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """[B, S, S, 3] from 0 to 255 -> features [B, len(feature_names), dim]."""
+        inside = slice(self.architecture.border, self.architecture.size - self.architecture.border)
+        x = ((pixels[:, inside, inside].float() - 127.5) / 127.5).contiguous()
+        if self.training or not self.architecture.mirror:
+            return self._features(x)
+        return (self._features(x) + self._features(x.flip(2))) / 2
+
+    def _features(self, x: Tensor) -> Tensor:
+        maps = self.backbone(x.permute(0, 3, 1, 2))[-len(self.heads) :]
+        levels = torch.stack([head(level) for head, level in zip(self.heads, maps, strict=True)], 1)
+        if not self.fuses:
+            return levels
+        return torch.cat([levels, self.fused_norm(self.fusion(levels))[:, None]], 1)
+
+    def weights(self, features: Tensor) -> Tensor:
+        """Equation 7: [B, len(feature_names)]."""
+        if not self.fuses:
+            return torch.ones_like(features[..., 0])
+        return mk.center_weights(features, self.decision_center)
+
+    def templates(self, features: Tensor, unit: bool = True) -> Tensor:
+        """Vectors whose dot product is equation 8; with `unit`, scaled to length 1."""
+        weights = self.weights(features)
+        if unit:  # relative to the largest, so that small weights cannot vanish in the norm
+            weights = weights / weights.amax(1, keepdim=True).clamp_min(1e-37)
+        templates = (weights[..., None] * mk.reference.normalize(features)).flatten(1)
+        return mk.reference.normalize(templates) if unit else templates

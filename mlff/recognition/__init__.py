@@ -1,0 +1,1 @@
+"""Putting a model to work: calibration, verification, galleries and export."""

@@ -1,0 +1,115 @@
+"""The loop over steps: progress, loss curves, checkpoints, and stopping cleanly."""
+
+import importlib.util
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from ..errors import MlffError
+from .trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal asked the run to stop, and it has written a checkpoint."""
+
+
+@contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """SIGTERM and Ctrl-C set the event. A second Ctrl-C stops at once."""
+    asked = threading.Event()
+
+    def handle(number: int, _: object) -> None:
+        if asked.is_set() and number == signal.SIGINT and not torch.distributed.is_initialized():
+            raise KeyboardInterrupt
+        asked.set()
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in signal.SIGINT, signal.SIGTERM:
+                stack.callback(signal.signal, number, signal.signal(number, handle))
+        yield asked
+
+
+@contextmanager
+def _reporter(run: Path, trainer: Trainer, first: int) -> Iterator[Callable[[int, float], None]]:
+    leads = not trainer.cluster.rank
+    shown = leads and log.isEnabledFor(logging.INFO)
+    with ExitStack() as stack:
+        bar = stack.enter_context(
+            tqdm(total=trainer.steps, initial=first, unit="step", disable=not shown, mininterval=1)
+        )
+        curves = None
+        if leads and importlib.util.find_spec("tensorboard"):
+            from torch.utils.tensorboard import SummaryWriter
+
+            curves = stack.enter_context(
+                SummaryWriter(str(run / "tensorboard"), purge_step=first + 1)
+            )
+
+        def report(done: int, loss: float) -> None:
+            bar.set_postfix(
+                epoch=math.ceil(done / trainer.steps_per_epoch), loss=f"{loss:.3f}", refresh=False
+            )
+            bar.update(done - bar.n)
+            if curves:
+                curves.add_scalar("loss", loss, done)
+                curves.add_scalar("learning rate", trainer.learning_rate(done - 1), done)
+
+        yield report
+
+
+def run_steps(
+    run: Path,
+    trainer: Trainer,
+    first: int,
+    batches: Iterator[tuple[Tensor, Tensor]],
+    save: Callable[[int], None],
+) -> None:
+    """Trains from step `first` to the end. `save(steps done)` writes a checkpoint."""
+    cluster, saved_at, losses = trainer.cluster, time.monotonic(), []
+    every = 1 if cluster.device.type == "cpu" else 10  # reading the loss makes a GPU wait
+
+    def check(finite: bool, done: int) -> None:
+        if not finite:
+            raise MlffError(
+                f"the loss or the weights stopped being finite by step {done}; the last checkpoint, "
+                "if there is one, is intact. Try a lower --learning-rate or --precision float32"
+            )
+
+    with stop_requests() as asked, _reporter(run, trainer, first) as report:
+        for done, batch in enumerate(batches, first + 1):
+            losses.append(trainer.step(done - 1, *batch))
+            if done % every and done < trainer.steps:
+                continue
+            due = time.monotonic() - saved_at >= trainer.settings.checkpoint_seconds
+            # Summed over the processes, so that all of them decide alike.
+            news = torch.tensor([torch.stack(losses).mean().item(), asked.is_set(), due])
+            loss, stop, due = cluster.sum(news).tolist()
+            losses.clear()
+            check(math.isfinite(loss), done)
+            report(done, loss)
+            if stop or due or done == trainer.steps:
+                state = trainer.replicated_state() | trainer.sharded_state()
+                check(
+                    bool(
+                        cluster.sum(
+                            torch.stack([x.sum() * 0.0 for x in state.values()]).sum()
+                        ).isfinite()
+                    ),
+                    done,
+                )
+                save(done)
+                saved_at = time.monotonic()
+            if stop and done < trainer.steps:
+                raise Stopped(f"stopped after step {done} of {trainer.steps}; --resume continues")

@@ -1,0 +1,66 @@
+"""The network's optimisers, and the schedule that all optimisers follow."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+WARM_UP = 0.1
+
+
+def schedule(step: int, steps: int) -> float:
+    """The share of the peak learning rate: a linear rise, then a linear fall."""
+    return min(1, (step + 1) / (WARM_UP * steps), (steps - step) / ((1 - WARM_UP) * steps))
+
+
+def adam_state(parameter: Tensor) -> dict[str, Tensor]:
+    """What AdamW would make at its first step. A checkpoint is loaded into it before that."""
+    moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
+    return moments | {"step": torch.zeros((), device=parameter.device)}
+
+
+def adamw(
+    groups: Iterable[Tensor] | list[dict[str, object]], weight_decay: float
+) -> torch.optim.AdamW:
+    return torch.optim.AdamW(groups, weight_decay=weight_decay, fused=True)
+
+
+def _as_matrix(kernel: Tensor) -> Tensor:
+    return kernel.permute(0, 2, 3, 1).flatten(1)  # a view, since kernels are channels-last
+
+
+class NetworkOptimizers:
+    """Muon for the convolutions, which needs far fewer epochs than AdamW; AdamW for the rest."""
+
+    def __init__(self, module: nn.Module, weight_decay: float) -> None:
+        named = {name: x for name, x in module.named_parameters() if x.requires_grad}
+        self._kernels = {
+            name: (x, _as_matrix(x.detach()))
+            for name, x in named.items()
+            if x.ndim == 4 and x.is_contiguous(memory_format=torch.channels_last)
+        }
+        rest = {name: x for name, x in named.items() if name not in self._kernels}
+        vectors, matrices = (
+            [x for x in rest.values() if (x.ndim > 1) == wide] for wide in (False, True)
+        )
+        adam = adamw([{"params": matrices}, {"params": vectors, "weight_decay": 0}], weight_decay)
+        self.all: list[torch.optim.Optimizer] = [adam]
+        self.state = {name: adam.state.setdefault(x, adam_state(x)) for name, x in rest.items()}
+        if self._kernels:
+            views = [view for _, view in self._kernels.values()]
+            muon = torch.optim.Muon(
+                views,
+                weight_decay=weight_decay,
+                momentum=0.9,
+                ns_steps=4,
+                adjust_lr_fn="match_rms_adamw",
+            )
+            self.all.append(muon)
+            for name, (_, view) in self._kernels.items():
+                self.state[name] = muon.state[view] = {"momentum_buffer": torch.zeros_like(view)}
+
+    def take_gradients(self) -> None:
+        """Muon takes matrices only, so it holds views of the kernels and needs theirs of the gradients."""
+        for kernel, view in self._kernels.values():
+            view.grad = None if kernel.grad is None else _as_matrix(kernel.grad)
+            kernel.grad = None

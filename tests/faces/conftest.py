@@ -1,0 +1,69 @@
+import json
+import shutil
+
+import pytest
+from PIL import Image
+
+import mlff
+from mlff.cli import main
+from mlff.data.synthetic import synthetic_faces
+
+from .support import TINY
+
+
+def write_people(folder, faces):
+    for index, photo in enumerate(faces.photos()):
+        path = folder / faces.people[faces.labels[index]] / f"{index}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(photo.read()).save(path)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def people(tmp_path_factory):
+    """A folder of 7 generated people with 8 photos each."""
+    return write_people(tmp_path_factory.mktemp("people"), synthetic_faces(7, 8))
+
+
+@pytest.fixture(scope="session")
+def strangers(tmp_path_factory):
+    return write_people(tmp_path_factory.mktemp("strangers"), synthetic_faces(20, 4, seed=1))
+
+
+@pytest.fixture(scope="session")
+def finished_run(people, tmp_path_factory):
+    run = tmp_path_factory.mktemp("run")
+    mlff.train(people, run, **TINY | {"epochs": 25})
+    return run
+
+
+@pytest.fixture
+def run(finished_run, tmp_path):
+    """A copy of a finished run on `people`, free to change."""
+    return shutil.copytree(finished_run, tmp_path / "run")
+
+
+@pytest.fixture
+def model(finished_run):
+    return mlff.load(finished_run, device="cpu")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command and returns its JSON, or with `text` what it printed. With `fails`, checks
+    that it ends in one line that holds that cause."""
+
+    def call(*arguments, fails=None, text=False):
+        capsys.readouterr()
+        try:
+            status = main([*map(str, arguments), *([] if text else ["--json"])])
+        except SystemExit as stop:
+            status = stop.code
+        out, call.messages = capsys.readouterr()
+        assert bool(status) == bool(fails), call.messages
+        if fails:
+            assert not out and fails in call.messages.splitlines()[-1], call.messages
+            return None
+        return out if text else json.loads(out)
+
+    return call

@@ -1,0 +1,156 @@
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from statistics import NormalDist
+
+import numpy as np
+import pytest
+import torch
+
+import mlff
+from mlff.models.calibration import Calibration
+from mlff.recognition import search
+
+
+def random_templates(count, size=160, seed=0):
+    vectors = np.random.default_rng(seed).standard_normal((count, size), np.float32)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def test_threshold_holds_its_rate_for_any_gallery_size():
+    scores = np.tanh(np.random.default_rng(0).normal(0, 0.1, 1_000_000)).astype(np.float32)
+    calibration = Calibration.fit(scores, 100, 0.01)
+    assert np.mean(scores > calibration.threshold()) == 0.01
+
+    def rate(size):
+        return 1 - NormalDist(0, 0.1).cdf(np.arctanh(calibration.threshold(size))) ** size
+
+    assert calibration.is_measured(50) and rate(50) == pytest.approx(0.01, rel=0.25)
+    assert not calibration.is_measured(10**5) and 1e-5 < rate(10**5) < 0.01
+
+
+def test_no_match_until_calibrated(cli, run, people, strangers, tmp_path):
+    photo, gallery = next(strangers.glob("*/*")), tmp_path / "gallery.db"
+    assert cli("verify", run, photo, photo) == {
+        "similarity": pytest.approx(1),
+        "threshold": None,
+        "match": False,
+    }
+    assert "mlff calibrate" in cli.messages
+    cli("enroll", run, gallery, "--add", "Ann", photo)
+    assert cli("identify", run, gallery, photo)["photos"][str(photo)]["person"] is None
+    cli("calibrate", run, people, fails="people the model was not trained on")
+    cli("calibrate", run, strangers, fails="too small for a false-accept rate of 0.001")
+    cli("calibrate", run, strangers, "--far=0.01")
+    assert cli("verify", run, photo, photo, text=True).endswith(": match\n")
+    assert cli("identify", run, gallery, photo, text=True) == f"{photo}: Ann  (Ann 1.000)\n"
+
+
+def test_embed_command(cli, run, model, people, tmp_path):
+    result = cli("embed", run, people, tmp_path / "gone.jpg", "--out", tmp_path / "a.npz")
+    assert (result["templates"], list(result["failed"])) == (56, [str(tmp_path / "gone.jpg")])
+    saved = np.load(tmp_path / "a.npz")
+    np.testing.assert_allclose(saved["templates"], model.embed(saved["paths"].tolist()), atol=1e-4)
+    cli("embed", run, people, "--out", run / "model.safetensors", fails="ends in .npz")
+
+
+def test_gallery_commands(cli, run, strangers, tmp_path):
+    gallery, name = tmp_path / "gallery.db", "O'Neil\"); DROP TABLE templates; -- 张"
+    cli("enroll", run, gallery, "--list", fails="no such gallery")
+    assert cli("enroll", run, gallery, "--people", strangers) == {"added": 80}
+    assert cli("enroll", run, gallery, "--people", strangers) == {"added": 0}
+    cli("enroll", run, gallery, "--add", name, min(strangers.iterdir()))
+    cli(
+        "enroll",
+        run,
+        gallery,
+        "--add",
+        "Bo",
+        min(strangers.iterdir()),
+        "gone.jpg",
+        fails="gone.jpg",
+    )
+    people = cli("enroll", run, gallery, "--list")["people"]
+    assert (len(people), people[name], gallery.stat().st_mode & 0o077) == (21, 4, 0)
+    assert cli("enroll", run, gallery, "--remove", name) == {"removed": 4}
+    cli("enroll", run, gallery, "--remove", name, fails="is not enrolled")
+    cli("enroll", run, run / "model.safetensors", "--people", strangers, fails="not a database")
+
+
+def test_removal_erases_the_bytes(model, tmp_path):
+    gallery, templates = mlff.Gallery(tmp_path / "a.db", model), random_templates(600)
+    gallery.add([f"person-{i % 3}" for i in range(600)], templates)
+    assert gallery.match(templates[1:2])[0].candidates[0][0] == "person-1"
+    mlff.Gallery(gallery.path).remove("person-1")
+    content = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    assert b"person-1" not in content and not any(
+        x[:8].tobytes() in content for x in templates[1::3]
+    )
+    assert templates[0, :8].tobytes() in content
+    assert {name for name, _ in gallery.match(templates[1:2])[0].candidates} == {
+        "person-0",
+        "person-2",
+    }
+
+
+def test_stale_and_foreign_galleries(model, tmp_path):
+    mlff.Gallery(tmp_path / "a.db", model).add(["Al"], random_templates(1))
+    model.aligned = True
+    with pytest.raises(mlff.MlffError, match="made with another model or preprocessing"):
+        mlff.Gallery(tmp_path / "a.db", model).match(random_templates(1))
+    sqlite3.connect(tmp_path / "a.db").execute("PRAGMA user_version = 2").connection.close()
+    with pytest.raises(mlff.MlffError, match="needs a newer MLFF"):
+        mlff.Gallery(tmp_path / "a.db").people()
+    sqlite3.connect(tmp_path / "b.db").execute("CREATE TABLE other (x)").connection.close()
+    with pytest.raises(mlff.MlffError, match="not an MLFF gallery"):
+        mlff.Gallery(tmp_path / "b.db", model).add(["Al"], random_templates(1))
+
+
+def test_writers_at_once(model, tmp_path):
+    def enroll(seed):
+        return mlff.Gallery(tmp_path / "a.db", model).add(
+            [str(seed)] * 50, random_templates(50, seed=seed)
+        )
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(pool.map(enroll, range(12))) == 600
+    assert list(mlff.Gallery(tmp_path / "a.db").people().values()) == [50] * 12
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_writer_killed_halfway(model, tmp_path):
+    gallery = mlff.Gallery(tmp_path / "a.db", model)
+    gallery.add(["Al"], random_templates(1))
+    size, many = gallery.path.stat().st_size, random_templates(100_000)
+    writer = torch.multiprocessing.get_context("fork").Process(
+        target=gallery.add, args=(["Bo"] * len(many), many)
+    )
+    writer.start()
+    while gallery.path.stat().st_size == size:
+        assert writer.is_alive()
+    writer.kill()
+    writer.join()
+    assert gallery.people() == {"Al": 1}
+
+
+@pytest.mark.parametrize("count", [1, 3, 40])
+@pytest.mark.parametrize("k", [1, 9, 900])
+def test_search_is_exact(monkeypatch, k, count):
+    monkeypatch.setattr(search, "BLOCK_QUERIES", 16)
+    monkeypatch.setattr(search, "BLOCK_SCORES", 2100)
+    queries, templates = random_templates(count, seed=1), random_templates(701)
+    expected = torch.from_numpy(queries.astype(float) @ templates.T).topk(min(k, 701))
+    scores, places = search.search(queries, templates, k)
+    torch.testing.assert_close(scores, expected.values.float())
+    assert torch.equal(places[:, :9], expected.indices[:, :9])
+
+
+def test_export(cli, run, model, tmp_path):
+    onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+    (tmp_path / "out").mkdir()
+    cli("export", run, "--out", file := tmp_path / "out/model.onnx")
+    assert list(file.parent.iterdir()) == [file]
+    assert {node.domain for node in onnx.load(file).graph.node} == {""}
+    assert b"network.py" not in file.read_bytes()
+    pixels = np.random.default_rng(1).integers(256, size=(11, 16, 16, 3), dtype=np.uint8)
+    (found,) = runtime.InferenceSession(file).run(None, {"pixels": pixels})
+    np.testing.assert_allclose(found, model.embed(pixels), atol=1e-4)
