@@ -8,7 +8,7 @@ import mlff_kernels as mk
 
 from . import machine
 
-ROUNDS, BURST_SECONDS = 7, 0.025
+ROUNDS, SLOW_ROUNDS, BURST_SECONDS = 7, 5, 0.025
 
 
 def step(function, inputs, backward):
@@ -49,7 +49,7 @@ def median_times(calls, device):
         name: int(BURST_SECONDS / min(machine.seconds(call, device) for _ in range(2)))
         for name, call in calls.items()
     }
-    for _ in range(ROUNDS):
+    for _ in range(ROUNDS if any(repeats.values()) else SLOW_ROUNDS):
         for name, call in calls.items():
             if repeats[name]:
                 machine.seconds(call, device, 2 * repeats[name])

@@ -76,7 +76,5 @@ def test_million_classes(benchmark, device, classes, capsys):
     benchmark.extra_info["extra_bytes"] = extra
     seconds = benchmark.pedantic(machine.seconds, (call, device))
     with capsys.disabled():
-        print(
-            f"\n{classes:,} classes: {seconds:.2f} s, {extra / 1e6:.0f} MB beyond inputs and gradients"
-        )
+        print(f"\n{classes:,} classes: {seconds:.2f} s, {extra / 1e6:.0f} MB extra")
     assert extra < 300e6

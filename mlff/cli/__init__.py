@@ -1,4 +1,4 @@
-"""The `mlff` command. A command parses, calls the library and prints; it imports PyTorch only when run."""
+"""The `mlff` command. A command imports what it needs when it runs, so that --help is quick."""
 
 import argparse
 import json
@@ -10,7 +10,7 @@ from contextlib import redirect_stdout
 from typing import NoReturn
 
 from ..errors import MlffError
-from . import recognition, training
+from . import kinship, recognition, training
 from .common import printable
 
 
@@ -22,7 +22,7 @@ class Parser(argparse.ArgumentParser):
 def build_parser() -> Parser:
     parser = Parser(prog="mlff", description="Face recognition by multi-layer feature fusion.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for group in training, recognition:
+    for group in training, recognition, kinship:
         group.add_commands(commands)
     return parser
 

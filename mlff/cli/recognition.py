@@ -161,7 +161,8 @@ def identify(options: Namespace) -> Outcome:
     photos = embed_photos(model, options.photos, options.aligned)
     found = dict(zip(photos.paths, gallery.match(photos.templates, options.top), strict=True))
     lines = [
-        f"{path}: {x.person or 'unknown'}  ({', '.join(f'{name} {score:.3f}' for name, score in x.candidates)})"
+        f"{path}: {x.person or 'unknown'}  "
+        f"({', '.join(f'{name} {score:.3f}' for name, score in x.candidates)})"
         for path, x in found.items()
     ]
     figures = {"photos": {path: asdict(x) for path, x in found.items()}, "failed": photos.failed}
@@ -173,9 +174,10 @@ def export(options: Namespace) -> Outcome:
     from ..recognition.export import export_onnx
 
     result = export_onnx(load_model(options), _output(options.out, ".onnx"))
+    size = result["size"]
     what = "aligned crops" if result["aligned"] else "whole images"
     lines = [
-        f"Wrote {options.out}. It takes {what} as uint8 RGB [N, {result['size']}, {result['size']}, 3], "
+        f"Wrote {options.out}. It takes {what} as uint8 RGB [N, {size}, {size}, 3], "
         f"and is within {result['largest_error']:.1e} of PyTorch."
     ]
     return Outcome(result, lines)

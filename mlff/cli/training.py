@@ -39,7 +39,7 @@ def add_commands(commands: Any) -> None:
             f"--{setting.name.replace('_', '-')}",
             f"{setting.metadata['help']}; default: {default}",
         )
-        parser.add_argument(flag, default=SUPPRESS, help=text, **parsing)  # type: ignore[arg-type]
+        parser.add_argument(flag, default=SUPPRESS, help=text, **parsing)
 
     parser = add_command(commands, "eval", evaluate)
     add_model(parser)
@@ -109,7 +109,7 @@ def evaluate(options: Namespace) -> Outcome:
             "",
         ]
     if part := result.get("verification"):
-        rates = next((x["tar_at_far"] for x in part["by_feature"].values()), {})
+        rates: dict[str, float] = next((x["tar_at_far"] for x in part["by_feature"].values()), {})
         rows = [["", "accuracy", "AUC", "EER", *(f"TAR@{rate}" for rate in rates)]]
         for name, x in part["by_feature"].items():
             accuracy = f"{x['accuracy']:.2%} ± {x['standard_error'] * 100:.2f}"
@@ -127,7 +127,9 @@ def evaluate(options: Namespace) -> Outcome:
         figures |= {
             f"detected and identified at {k} false alarms": x for k, x in part["dir_at_far"].items()
         }
-        sizes = f"{part['gallery']} enrolled, {part['probes']} probes and {part['strangers']} strangers' photos"
+        sizes = (
+            f"{part['gallery']} enrolled, {part['probes']} probes, {part['strangers']} strangers"
+        )
         lines += [f"Open-set identification, with {sizes}:", *_accuracies(figures), ""]
     if result["unusable_images"]:
         lines += [f"Left out {result['unusable_images']} images, named above.", ""]

@@ -31,7 +31,7 @@ TEMPLATE = np.array(
 )
 HUB_FILE = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
 LEAST_SCORE = 0.6
-# YuNet knows faces of about 10 to 300 pixels, so a photo is searched at each of these longest sides.
+# YuNet knows faces of about 10 to 300 pixels, so a photo is searched at these longest sides.
 SEARCH_SIDES = 320, 800
 
 
@@ -54,6 +54,7 @@ class Detector:
                 raise MlffError(
                     f"cannot download {source}; name a copy with --detector: {error}"
                 ) from error
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
         weights = np.fromfile(file, np.uint8)
         try:
             return cv2.FaceDetectorYN.create(
@@ -65,7 +66,7 @@ class Detector:
     def _search(self, image: Image.Image, side: int, border: float = 0) -> Points:
         """Rows of x, y, width, height and five points, in the image's own pixels."""
         scale = side / max(image.size)
-        small = image.resize([max(1, round(x * scale)) for x in image.size], reducing_gap=2)  # type: ignore[arg-type]
+        small = image.resize([max(1, round(x * scale)) for x in image.size], reducing_gap=2)
         pad = round(border * side)
         after = [max(pad, 64 - length) for length in small.size[::-1]]
         canvas = np.pad(np.asarray(small)[..., ::-1], ((pad, after[0]), (pad, after[1]), (0, 0)))

@@ -75,7 +75,7 @@ def is_image(path: Path) -> bool:
 
 
 def as_pixels(image: Any) -> Pixels:
-    """From a path, bytes, a PIL image, or a uint8 array or tensor: [H, W], [H, W, C] or [C, H, W]."""
+    """From a path, bytes, a PIL image, or uint8 values as [H, W], [H, W, C] or [C, H, W]."""
     if isinstance(image, (str, os.PathLike, bytes)):
         return read_image(image)
     if isinstance(image, Image.Image):

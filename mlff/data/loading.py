@@ -1,7 +1,7 @@
 """Decodes a data set for training: into memory if it fits, otherwise a batch at a time."""
 
 import logging
-import signal
+import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -71,17 +71,20 @@ class Loader:
             for batch in batches:
                 yield self._cache[places[batch]], torch.ones(len(batch), dtype=torch.bool)
             return
-        decoder = _Decoder(faces, self.size)
-        options = {"num_workers": self.workers, "worker_init_fn": _ignore_stop_signals}
         for pixels, errors in DataLoader(
-            decoder, None, sampler=batches, pin_memory=torch.cuda.is_available(), **options
-        ):  # type: ignore[arg-type]
+            _Decoder(faces, self.size),
+            batch_size=None,
+            sampler=batches,
+            num_workers=self.workers,
+            pin_memory=torch.cuda.is_available(),
+            worker_init_fn=_leave_process_group,
+        ):
             self._report(errors)
             readable = torch.ones(len(pixels), dtype=torch.bool)
             readable[list(errors)] = False
             yield pixels, readable
 
 
-def _ignore_stop_signals(_: int) -> None:
-    """Ctrl-C reaches the whole process group, but the trainer needs its loaders to finish a step."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _leave_process_group(_: int) -> None:
+    """Ctrl-C and SIGTERM can go to a whole group, but the trainer still needs its loaders."""
+    os.setpgrp()

@@ -20,7 +20,7 @@ LABEL_HEADERS = ("label", "person", "identity", "name", "class", "subject", "id"
 
 
 def find_images(folder: Path, _above: frozenset[Path] = frozenset()) -> list[Path]:
-    """Every image below a folder, in a fixed order. Hidden files and system clutter are left out."""
+    """Every image below a folder, in a fixed order. Hidden files and clutter are left out."""
     real = folder.resolve()
     if real in _above:  # a link back up the tree
         return []

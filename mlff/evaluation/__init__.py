@@ -112,7 +112,7 @@ def _evaluate_faces(
     can_pair = 1 < len(strangers.people) < len(strangers)
     if not len(familiar) and not can_pair:
         raise MlffError(
-            f"nothing to evaluate: of {len(faces)} photos, the model was trained on {trained.sum()}; "
+            f"nothing to evaluate: the model trained on {trained.sum()} of {len(faces)} photos; "
             "it needs new photos of its people, or several photos each of other people"
         )
     result: dict[str, Any] = {}

@@ -62,7 +62,7 @@ def verification(scores: dict[str, metrics.Scores], pairs: Pairs) -> dict[str, A
 
 
 def identification(templates: Tensor, labels: Indices) -> dict[str, Any]:
-    """Every second person with several photos is enrolled by the first; all other photos are probes."""
+    """Every second person with several photos is enrolled by the first; the rest are probes."""
     people, firsts, counts = np.unique(labels, return_index=True, return_counts=True)
     enrolled, entries = people[counts > 1][::2], firsts[counts > 1][::2]
     known = np.isin(labels, enrolled)

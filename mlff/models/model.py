@@ -119,9 +119,8 @@ class FaceModel:
             try:
                 return self.prepare(image, aligned)
             except NoFaceError as error:
-                return NoFaceError(
-                    f"{image if is_path or isinstance(image, Photo) else f'image {position}'}: {error}"
-                )
+                name = image if is_path or isinstance(image, Photo) else f"image {position}"
+                return NoFaceError(f"{name}: {error}")
             except ImageError as error:
                 return error
 
@@ -189,7 +188,7 @@ def model_file(path: StrPath) -> Path:
 def load(
     path: StrPath, *, device: str | torch.device | None = None, detector: StrPath | None = None
 ) -> FaceModel:
-    """Opens a model file or a run's folder, on the GPU if there is one. `detector` is YuNet's file."""
+    """Opens a model file or a run's folder, on the GPU if there is one."""
     target = choose_device(device)
     with (
         open_tensors(model_file(path), "face model") as (info, tensors),

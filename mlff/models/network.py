@@ -59,7 +59,7 @@ class LevelHead(nn.Module):
 
 
 class FaceNetwork(nn.Module):
-    """For "mlff", the features are n levels and their fusion. A baseline has only the last level."""
+    """For "mlff", the features are n levels and their fusion. A baseline has the last level."""
 
     def __init__(
         self, architecture: Architecture, dropout: float = 0, pretrained: bool = False
@@ -82,7 +82,7 @@ class FaceNetwork(nn.Module):
             self.fused_norm = nn.BatchNorm1d(dim)
             self.decision_center = nn.Parameter(0.01 * torch.randn(dim))
             self.feature_names.append("fused")
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, pixels: Tensor) -> Tensor:
         """[B, S, S, 3] from 0 to 255 -> features [B, len(feature_names), dim]."""

@@ -43,10 +43,8 @@ def open_tensors(path: StrPath, kind: str) -> Iterator[tuple[dict[str, Any], dic
                 raise MlffError(f"{path}: this is not an MLFF {kind}")
             if int(metadata["version"]) > VERSION:
                 raise MlffError(f"{path}: format version {metadata['version']} needs a newer MLFF")
-            yield (
-                json.loads(metadata["info"]),
-                {name: file.get_tensor(name) for name in file.keys()},
-            )
+            names = file.keys()
+            yield json.loads(metadata["info"]), {name: file.get_tensor(name) for name in names}
     except MlffError:
         raise
     except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:

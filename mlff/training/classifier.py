@@ -45,7 +45,7 @@ class Classifier:
     def for_step(
         self, labels: Indices, rng: np.random.Generator
     ) -> Iterator[tuple[Tensor, Indices, torch.optim.Optimizer]]:
-        """Yields the weights to use, the whole batch's labels in their numbering, and their optimiser.
+        """Yields the weights to use, the batch's labels in their numbering, and their optimiser.
 
         Only the sampled rows are read, given a gradient and updated.
         """
@@ -65,7 +65,7 @@ class Classifier:
                 x[rows] = part[name]
 
     def _sample(self, labels: Indices, rng: np.random.Generator) -> tuple[Indices, Indices]:
-        """Each shard's sample starts with the batch's own classes, so every process can number them."""
+        """Each shard's sample starts with the batch's classes, so any process can number them."""
         present, renumbered, start = np.unique(labels), labels.copy(), 0
         for rank in range(self.cluster.size):
             shard = self.cluster.shard(self.classes, rank)

@@ -83,7 +83,7 @@ def run_steps(
     def check(finite: bool, done: int) -> None:
         if not finite:
             raise MlffError(
-                f"the loss or the weights stopped being finite by step {done}; the last checkpoint, "
+                f"the loss or weights stopped being finite by step {done}; the last checkpoint, "
                 "if there is one, is intact. Try a lower --learning-rate or --precision float32"
             )
 

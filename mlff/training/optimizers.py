@@ -1,6 +1,6 @@
 """The network's optimisers, and the schedule that all optimisers follow."""
 
-from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,9 +19,7 @@ def adam_state(parameter: Tensor) -> dict[str, Tensor]:
     return moments | {"step": torch.zeros((), device=parameter.device)}
 
 
-def adamw(
-    groups: Iterable[Tensor] | list[dict[str, object]], weight_decay: float
-) -> torch.optim.AdamW:
+def adamw(groups: list[Any], weight_decay: float) -> torch.optim.AdamW:
     return torch.optim.AdamW(groups, weight_decay=weight_decay, fused=True)
 
 
@@ -60,7 +58,7 @@ class NetworkOptimizers:
                 self.state[name] = muon.state[view] = {"momentum_buffer": torch.zeros_like(view)}
 
     def take_gradients(self) -> None:
-        """Muon takes matrices only, so it holds views of the kernels and needs theirs of the gradients."""
+        """Muon takes matrices only, so it has views of the kernels, and gets their gradients."""
         for kernel, view in self._kernels.values():
             view.grad = None if kernel.grad is None else _as_matrix(kernel.grad)
             kernel.grad = None

@@ -3,6 +3,7 @@
 import logging
 import os
 from dataclasses import asdict, replace
+from typing import Any
 
 import torch
 
@@ -70,7 +71,7 @@ def resolve(settings: Settings, faces: Faces, device: torch.device) -> Settings:
     small = is_small(backbone)
     aligned = looks_aligned(faces) if settings.aligned is None else settings.aligned
     trained = settings.pretrained or bool(settings.weights)
-    defaults = {
+    defaults: dict[str, Any] = {
         "backbone": backbone,
         "size": (74 if aligned else 64) if small else CROP,
         "dim": 128 if small else 512,

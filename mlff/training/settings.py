@@ -1,4 +1,4 @@
-"""Every setting of a run. Each is a keyword here, a key in a TOML file, and a flag of `mlff train`."""
+"""Every setting of a run. Each is a keyword, a key in a TOML file, and a flag of `mlff train`."""
 
 import difflib
 import json
@@ -82,13 +82,13 @@ class Settings:
                 )
 
     def toml(self) -> str:
-        """The settings that make the run what it is; those that follow the machine are comments."""
-        values = asdict(self)
-        return "".join(
-            f"{'# ' * (x.name in ('device', 'precision', 'workers'))}{x.name} = {json.dumps(values[x.name], ensure_ascii=False)}\n"
-            for x in fields(self)
-            if values[x.name] is not None
-        )
+        """Those that follow the machine are comments, so that a run can resume on another."""
+        lines = []
+        for name, value in asdict(self).items():
+            mark = "# " if name in ("device", "precision", "workers") else ""
+            if value is not None:
+                lines.append(f"{mark}{name} = {json.dumps(value, ensure_ascii=False)}\n")
+        return "".join(lines)
 
 
 def kind_of(name: str) -> type:

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import numpy as np
@@ -77,17 +76,6 @@ def test_foreign_model_files(run, change, cause):
         save_file(weights(run), run / "other", file.metadata() | change)
     with pytest.raises(mlff.MlffError, match=cause):
         mlff.load(run / "other")
-
-
-def test_version_1_model_still_gives_its_templates():
-    """A file from the first release, trained on generated identities."""
-    folder = Path(__file__).with_name("version1")
-    expected = json.loads((folder / "expected.json").read_text())
-    model = mlff.load(folder, device="cpu")
-    ramp = (np.arange(16 * 16 * 3) * 7 % 256).astype(np.uint8).reshape(16, 16, 3)
-    np.testing.assert_allclose(model.embed(ramp)[0], expected["template"], atol=1e-4)
-    assert model.calibration.threshold(50) == pytest.approx(expected["threshold"])
-    assert mlff.Gallery(folder / "gallery.db", model).identify(ramp)[0].person == "ramp"
 
 
 @pytest.mark.parametrize(

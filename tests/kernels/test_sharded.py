@@ -15,7 +15,7 @@ from .cases import mlff_inputs
 def check(rank, ranks, store):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=ranks)
-    # The classes and the batch divide unevenly; the last shard holds no target; one label is ignored.
+    # Classes and batch divide unevenly; the last shard holds no target; one label is ignored.
     features, center, weight, _ = mlff_inputs((7,), classes=7, dtype=torch.float64)
     labels = torch.tensor([0, 3, 1, -100, 2, 3, 0])
     for name, inputs in (

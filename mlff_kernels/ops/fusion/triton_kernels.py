@@ -2,8 +2,8 @@
 
 N, D, K and F are the operator's n, d, k and f; a model fixes them, so they are compile-time
 constants. A tile's columns are SUBSPACES subspaces, each padded to WIDTH, a power of two. Its rows
-are SAMPLES samples times LEVELS levels. Offsets are 64-bit throughout, which is why run-time sizes are
-annotated as tensors: Triton reads `int` as 32 bits.
+are SAMPLES samples times LEVELS levels. Offsets are 64-bit throughout, which is why run-time sizes
+are annotated as tensors: Triton reads `int` as 32 bits.
 """
 
 import triton
@@ -170,7 +170,7 @@ def backward_kernel(
     SUBSPACES: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
-    """dP, and dM as partial sums [parts, k*f]. A subspace wider than WIDTH takes several programs."""
+    """dP, and dM as partial sums [parts, k*f]. A wide subspace takes several programs."""
     program = tl.program_id(0).to(tl.int64)
     pieces: tl.constexpr = (F + WIDTH - 1) // WIDTH
     tiles: tl.constexpr = (K + SUBSPACES - 1) // SUBSPACES

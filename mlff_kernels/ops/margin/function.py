@@ -68,7 +68,7 @@ class ClassScores(torch.autograd.Function):
         needs = ctx.needs_input_grad[:2]
         if backward_needs_reference(*grads):
             found = reference_gradients(
-                lambda *inputs: reference.class_scores(*inputs, labels, scale, ignore_index),
+                lambda x, w: reference.class_scores(x, w, labels, scale, ignore_index),
                 (rows, class_weight),
                 needs,
                 grads,

@@ -51,7 +51,7 @@ def sharded_scores(
     ignore_index: int,
     group: dist.ProcessGroup,
 ) -> tuple[Tensor, Tensor]:
-    """This process's rows against every shard. `score(rows, labels, ignore_index)` is the local one.
+    """This process's rows against every shard. `score(rows, labels, ignore_index)` is local.
 
     The shard's gradient is that of the mean of the processes' losses, as DistributedDataParallel
     gives for other parameters; the rows' gradient is that of their own loss.

@@ -1,4 +1,4 @@
-"""`python -m ...compile ARCH every|main` tunes on a GPU that is not there, and prints each kernel."""
+"""`python -m ...compile ARCH every|main` tunes for an absent GPU, and prints each kernel."""
 
 import json
 import re

@@ -1,0 +1,88 @@
+"""A kinship model that is trained on all of a data set, and its file."""
+
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from ..data.alignment import Detector
+from ..errors import MlffError
+from ..evaluation.metrics import best_threshold
+from ..files import StrPath
+from ..models.model import FaceModel
+from ..models.storage import open_tensors, save_tensors
+from .crops import crop
+from .datasets import open_pairs
+from .features import describe
+from .recipes import Recipe
+from .scorer import Scorer
+from .validation import cross_validate, fit, recipe_for
+
+KIND = "kinship model"
+
+
+@dataclass(frozen=True)
+class Resemblance:
+    score: float
+    threshold: float
+    kin: bool  # which side of the threshold; this proves no parentage
+    accuracy: float  # how often that side was right in cross-validation, on half kin and half not
+
+
+@dataclass(frozen=True)
+class KinshipModel:
+    scorer: Scorer
+    style: str  # of its crops
+    threshold: float
+    accuracy: float
+    face_model: str | None  # the fingerprint of the one whose features it takes
+
+    def verify(
+        self,
+        parent: object,
+        child: object,
+        *,
+        face_model: FaceModel | None = None,
+        detector: StrPath | None = None,
+    ) -> Resemblance:
+        if self.face_model and (face_model is None or face_model.fingerprint() != self.face_model):
+            raise MlffError(
+                "this model needs the face model that it was trained with: use --face-model"
+            )
+        finder = Detector(detector)
+        crops = np.stack([crop(image, self.style, finder) for image in (parent, child)])
+        score = self.scorer(*describe(crops, self.scorer.recipe, face_model).split(1)).item()
+        return Resemblance(score, self.threshold, score > self.threshold, self.accuracy)
+
+    def save(self, path: StrPath) -> None:
+        info = {name: value for name, value in vars(self).items() if name != "scorer"}
+        save_tensors(
+            path, KIND, info | {"recipe": asdict(self.scorer.recipe)}, self.scorer.tensors()
+        )
+
+
+def load(path: StrPath) -> KinshipModel:
+    with open_tensors(path, KIND) as (info, tensors):
+        return KinshipModel(Scorer.from_tensors(Recipe(**info.pop("recipe")), tensors), **info)
+
+
+def train(
+    data: StrPath,
+    method: str = "default",
+    *,
+    input: str | None = None,
+    face_model: FaceModel | None = None,
+    detector: StrPath | None = None,
+    seed: int = 0,
+) -> KinshipModel:
+    """One network for all relations. Its threshold is set on out-of-fold scores."""
+    recipe = replace(recipe_for(method, input, face_model), pooled=True)
+    pairs = open_pairs(data, Detector(detector), grey_ub=face_model is None, seed=seed)
+    features = describe(pairs.crops, recipe, face_model)
+    validation = cross_validate(recipe, features, pairs)
+    return KinshipModel(
+        fit(recipe, features, pairs, pairs.kin),
+        pairs.style,
+        best_threshold(validation.scores, pairs.kin),
+        validation.summary(pairs)["accuracy"],
+        face_model.fingerprint() if face_model and recipe.input == "mlff" else None,
+    )
