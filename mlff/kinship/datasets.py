@@ -53,7 +53,7 @@ def open_pairs(
         return _with_negatives(listed, "eyes" if grey_ub else "template", detector, seed)
     if path.is_dir():
         raise MlffError(
-            f"{path}: expected KinFaceW (with meta_data), UB KinFace (with 01, 02, 03) or a CSV file"
+            f"{path}: expected KinFaceW (with meta_data), UB KinFace (01, 02, 03) or a CSV file"
         )
     return _with_negatives(_read_list(path), "template", detector, seed)
 
