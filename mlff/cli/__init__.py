@@ -1,6 +1,7 @@
 """The `mlff` command. A command imports what it needs when it runs, so that --help is quick."""
 
 import argparse
+import io
 import json
 import logging
 import os
@@ -34,6 +35,8 @@ class _Messages(logging.Handler):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     leads = os.environ.get("RANK", "0") == "0"
     log = logging.getLogger("mlff")
     log.handlers = [_Messages()]

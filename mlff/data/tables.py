@@ -35,9 +35,7 @@ def read_rows(path: Path) -> list[Row]:
     numbered = [(i, line) for i, line in enumerate(lines, 1) if line.strip()[:1] not in ("", "#")]
     last = [line.strip() for _, line in numbered[-100:]]  # titles are at the other end
     separator = max("\t;,", key=lambda mark: sum(mark in line for line in last))
-    spaced = (
-        not last or separator not in last[-1] or 2 * sum(separator in x for x in last) < len(last)
-    )
+    spaced = 2 * sum(separator in line for line in last) < len(last)
     rows = []
     for number, line in numbered:
         text, mark = (line.replace("\t", " "), " ") if spaced else (line, separator)

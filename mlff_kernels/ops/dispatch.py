@@ -1,6 +1,6 @@
 """How a call reaches a kernel under PyTorch's autocast, compiler and transforms.
 
-The private PyTorch functions that the package uses are all here; tests pin each of them.
+The private PyTorch functions that it relies on are pinned by tests/kernels/test_contract.py.
 """
 
 import functools

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mlff
+from mlff.data.pairs import draw_pairs
 from mlff.evaluation import metrics, open_set
 
 pytest.importorskip("sklearn")
@@ -64,15 +65,17 @@ def test_closed_set_leaves_out_training_photos(cli, run, people, tmp_path):
     cli("eval", run, people, "--task=open", fails="nothing to evaluate")
 
 
-def test_unseen_people(cli, run, strangers, tmp_path):
+def test_unseen_people(cli, run, model, strangers, tmp_path):
     pytest.importorskip("matplotlib")
     result = cli("eval", run, strangers, "--plots", tmp_path / "plots")
     assert result["verification"]["overlap"] == "unseen people"
-    assert (
-        result["accuracy"]
-        == result["verification"]["by_feature"]["weighted similarity"]["accuracy"]
-        > 0.7
-    )
+    faces = mlff.open_faces(strangers)
+    pairs, templates = draw_pairs(faces), model.embed(faces.photos())
+    scores = (templates[pairs.first] * templates[pairs.second]).sum(1)
+    headline = result["verification"]["by_feature"]["weighted similarity"]
+    auc = np.mean(scores[pairs.same, None] > scores[~pairs.same])
+    assert headline["auc"] == pytest.approx(auc, abs=1e-3)
+    assert result["accuracy"] == headline["accuracy"] > 0.5 + 3 * headline["standard_error"]
     assert sorted(path.name for path in (tmp_path / "plots").iterdir()) == [
         "roc.png",
         "scores.png",

@@ -52,6 +52,11 @@ def test_instruction_set_from_the_environment():
     assert "MLFF_CPU_ISA: got 'mmx', expected one that" in python(code, MLFF_CPU_ISA="mmx").stderr
 
 
+@pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of PyTorch")
+def test_private_cuda_functions_exist():
+    assert callable(torch._C._cuda_getDevice) and callable(torch._C._cuda_getCurrentRawStream)
+
+
 def test_available_backends():
     assert mk.available_backends("cpu", torch.float64) == ["cpu", "reference"]
     assert mk.available_backends("meta") == ["reference"]
