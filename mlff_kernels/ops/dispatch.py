@@ -83,7 +83,8 @@ def needs_reference(*tensors: Tensor) -> bool:
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return True
     if torch.compiler.is_compiling():
-        return torch.compiler.is_exporting()
+        # PyTorch 2.11 traces torch.compiler.is_exporting() as always true.
+        return torch.compiler._is_exporting_flag
     for tensor in tensors:
         if type(tensor) not in _PLAIN_TYPES:
             return True

@@ -87,7 +87,7 @@ def candidates(dtype: torch.dtype, aligned: bool, *_: object) -> list[Tiling]:
     if not aligned:  # every value is loaded by itself, and needs an address in registers
         sizes = [(64, 64, 16, 4, 3)]
     elif dtype is torch.float32:
-        sizes = [(64, 64, 32, 4, 3), (128, 64, 16, 8, 3)]
+        sizes = [(64, 64, 16, 4, 4), (128, 64, 16, 8, 3)]
     else:
         sizes = [(128, 128, 32, 8, 4), (64, 64, 64, 4, 3)]
     names = "ROWS", "COLS", "DEPTH", "num_warps", "num_stages"

@@ -24,7 +24,7 @@ def score_tilings(dtype: torch.dtype, d: int, *_: object) -> list[Tiling]:
     elif dtype is torch.float32:
         sizes = [(64, 16, 4, 3), (32, 32, 4, 3)]
     else:
-        sizes = [(WIDEST_TILE, 64, 8, 3), (WIDEST_TILE, 32, 8, 4)]
+        sizes = [(WIDEST_TILE, 32, 8, 4), (64, 64, 8, 3)]
     names = "CLASSES", "DEPTH", "num_warps", "num_stages"
     return [dict(zip(names, size, strict=True), ROWS=tile_rows(dtype)) for size in sizes]
 

@@ -1,4 +1,7 @@
-"""Triton kernels for class_scores. D is the width d; offsets are 64-bit throughout."""
+"""Triton kernels for class_scores. Offsets beyond a tile are 64-bit.
+
+The width d is no constant, or the inner loop would be unrolled until registers spill.
+"""
 
 import triton
 import triton.language as tl
@@ -17,13 +20,13 @@ def _cosines(
     factor: tl.tensor,
     label: tl.tensor,
     label_exists: tl.tensor,
-    D: tl.constexpr,
+    d: tl.tensor,
     PRECISION: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> tl.tensor:
     """Scores of rows [R, 1] for classes [1, C], whose inverse norms are `factor`."""
-    a, b = rows + row * D, class_weight + label * D
-    return multiply_tile(a, row_exists, 1, b, label_exists, 1, D, PRECISION, DEPTH) * factor
+    a, b = rows + row * d, class_weight + label * d
+    return multiply_tile(a, row_exists, 1, b, label_exists, 1, d, PRECISION, DEPTH) * factor
 
 
 @triton.jit(do_not_specialize=["count", "classes", "part_classes"])
@@ -37,7 +40,7 @@ def forward_kernel(
     classes: tl.tensor,
     part_classes: tl.tensor,
     scale: tl.tensor,
-    D: tl.constexpr,
+    d: tl.tensor,
     PRECISION: tl.constexpr,
     ROWS: tl.constexpr,
     CLASSES: tl.constexpr,
@@ -49,35 +52,30 @@ def forward_kernel(
     part = program // tl.cdiv(count, ROWS)
     row = program % tl.cdiv(count, ROWS) * ROWS + tl.arange(0, ROWS)
     exists = row < count
-    own = tl.load(labels + row, exists, other=-1)
-    own = tl.where((own >= 0) & (own < classes), own, -1).to(tl.int32)[:, None]
+    begin = part * part_classes
+    length = tl.minimum(part_classes, classes - begin).to(tl.int32)
+    own = tl.load(labels + row, exists, other=-1) - begin
+    own = tl.where((own >= 0) & (own < length), own, -1).to(tl.int32)
+    class_weight += begin * d
+    inverse_norms += begin
+    i = tl.arange(0, CLASSES)[None, :]
 
     peak = tl.full((ROWS,), LOWEST, tl.float32)
     total, target = tl.zeros((ROWS,), tl.float32), tl.zeros((ROWS,), tl.float32)
-    for first in range(
-        part * part_classes, tl.minimum(classes, (part + 1) * part_classes), CLASSES
-    ):
-        label = (first + tl.arange(0, CLASSES).to(tl.int64))[None, :]
-        known = label < classes
-        factor = tl.load(inverse_norms + label, known, other=0.0)
+    for done in range(0, length, CLASSES):
+        known = i < length - done
+        factor = tl.load(inverse_norms + i, known, other=0.0)
         cosine = _cosines(
-            rows,
-            row[:, None],
-            exists[:, None],
-            class_weight,
-            factor,
-            label,
-            known,
-            D,
-            PRECISION,
-            DEPTH,
+            rows, row[:, None], exists[:, None], class_weight, factor, i, known, d, PRECISION, DEPTH
         )
-        is_target = own == label.to(tl.int32)
+        is_target = (own - done)[:, None] == i
         target += tl.sum(tl.where(is_target, cosine, 0.0), 1)
         scores = tl.where(known & ~is_target, cosine * scale, -float("inf"))
         top = tl.maximum(peak, tl.max(scores, 1))
         total = total * tl.exp(peak - top) + tl.sum(tl.exp(scores - top[:, None]), 1)
         peak = top
+        class_weight += CLASSES * d
+        inverse_norms += CLASSES
     out = partials + (part * count + row) * 3
     tl.store(out, peak, exists)
     tl.store(out + 1, total, exists)
@@ -127,7 +125,7 @@ def backward_kernel(
     classes: tl.tensor,
     step: tl.tensor,
     scale: tl.tensor,
-    D: tl.constexpr,
+    d: tl.tensor,
     PRECISION: tl.constexpr,
     ROWS: tl.constexpr,
     CLASSES: tl.constexpr,
@@ -143,7 +141,7 @@ def backward_kernel(
     label = (program // tl.cdiv(count, ROWS) * CLASSES + tl.arange(0, CLASSES))[None, :]
     exists, known = row < count, label < classes
     factor = tl.load(inverse_norms + label, known, other=0.0)
-    cosine = _cosines(rows, row, exists, class_weight, factor, label, known, D, PRECISION, DEPTH)
+    cosine = _cosines(rows, row, exists, class_weight, factor, label, known, d, PRECISION, DEPTH)
 
     probability = tl.exp(cosine * scale - tl.load(lse + row, exists, other=0.0))
     grad = tl.where(
