@@ -8,7 +8,7 @@ import mlff_kernels as mk
 
 from . import machine
 
-ROUNDS, SLOW_ROUNDS, BURST_SECONDS = 7, 5, 0.025
+ROUNDS, SLOW_ROUNDS, BURST_SECONDS = 7, 3, 0.025
 
 
 def step(function, inputs, backward):
@@ -42,8 +42,8 @@ def check(calls, dtype):
 
 
 def median_times(calls, device):
-    """Contestants take turns. Short calls run in bursts, after one that is not counted: threads
-    that the last contestant left spinning have stopped by then."""
+    """Contestants take turns. Each turn starts with calls that are not counted, which let the
+    last contestant's threads stop spinning and its memory be reused."""
     times = {name: [] for name in calls}
     repeats = {
         name: int(BURST_SECONDS / min(machine.seconds(call, device) for _ in range(2)))
@@ -51,7 +51,6 @@ def median_times(calls, device):
     }
     for _ in range(ROUNDS if any(repeats.values()) else SLOW_ROUNDS):
         for name, call in calls.items():
-            if repeats[name]:
-                machine.seconds(call, device, 2 * repeats[name])
+            machine.seconds(call, device, 2 * repeats[name] or 1)
             times[name].append(machine.seconds(call, device, repeats[name] or 1))
     return {name: statistics.median(values) for name, values in times.items()}

@@ -137,10 +137,13 @@ class Product {
     const Index row = word * E::kDepth;
     const Matrix part =
         right_.block(row, col, least(kBlockDepth * E::kDepth, right_.rows - row), cols);
-    // For a tile or two, packing costs more than the strided reads that it saves.
-    if (left_rows <= 2 * kTileRows && E::kDepth == 1 && part.dtype == E::kNative &&
-        part.col_step == 1 && cols % kLanes<Word> == 0)
-      return {static_cast<const Word*>(part.data), part.row_step};
+    if (E::kDepth == 1 && part.dtype == E::kNative && part.col_step == 1) {
+      const Word* data = static_cast<const Word*>(part.data);
+      // For a tile or two, packing costs more than the strided reads that it saves.
+      if (left_rows <= 2 * kTileRows && cols % kLanes<Word> == 0) return {data, part.row_step};
+      // Otherwise the first tile packs the panel, in the shadow of its arithmetic.
+      if (left_rows > kTileRows && cols == kCols) return {data, part.row_step, panel_.mine().data};
+    }
     pack_columns<E>(part, panel_.mine().data, kCols);
     return {panel_.mine().data, kCols};
   }
@@ -153,15 +156,17 @@ class Product {
     const Index depth = words<E>(values);
     const Matrix out = output.matrix;
     for (Index word = 0; word < depth; word += kBlockDepth) {
-      const Panel<E> right = panel_at(crew, word, panel.col, panel.cols, panel.rows);
+      Panel<E> right = panel_at(crew, word, panel.col, panel.cols, panel.rows);
       const bool last = word + kBlockDepth >= depth;
       for (Index row = 0; row < panel.rows; row += kTileRows) {
         const Tile<Real> tile{panel.row + row, panel.col, least(kTileRows, panel.rows - row),
                               panel.cols, panel.values.from(row)};
         if (out && (direct ? word == 0 : last)) prefetch_for_writing(tile.in(out));
-        tile_kernel<E>(tile.rows, tile.cols)(operand.from(row, word), right,
-                                             least(kBlockDepth, depth - word), tile.values,
-                                             word > 0 || (direct && output.add), lookahead);
+        const auto kernel = right.copy ? multiply_tile<E, kTileRows, kTileVectors, true>
+                                       : tile_kernel<E>(tile.rows, tile.cols);
+        kernel(operand.from(row, word), right, least(kBlockDepth, depth - word), tile.values,
+               word > 0 || (direct && output.add), lookahead);
+        if (right.copy) right = {right.copy, kCols};
         if (!last) continue;
         finish(tile);
         if (!out || direct) continue;

@@ -12,7 +12,7 @@ namespace mlff::MLFF_ISA {
 // ends the threads that a smaller team leaves out, and PyTorch would have to start them again.
 // Reading the right operand counts as a few more rows.
 inline int team_size(int threads, Index rows, Index depth, Index cols) {
-  return double(rows + 8) * depth * cols < (1 << 19) ? 1 : threads;
+  return double(rows + 8) * depth * cols < 1.5e6 ? 1 : threads;
 }
 
 struct Range {

@@ -31,6 +31,7 @@ template <class E>
 struct Panel {
   const typename E::Word* data;
   Index word_step;
+  typename E::Word* copy = nullptr;  // where a Packing tile leaves the panel for the tiles after it
 };
 
 // Memory that is needed soon. Tiles fetch it a line at a time, in the shadow of their arithmetic.
@@ -40,7 +41,7 @@ struct Lookahead {
 };
 
 // out = a * b over `depth` words, or out += a * b.
-template <class E, int Height, int Vectors>
+template <class E, int Height, int Vectors, bool Packing = false>
 void multiply_tile(const Left<E>& left, const Panel<E>& panel, Index depth,
                    const Rows<typename E::Real>& out, bool add, Lookahead& lookahead) {
   using Word = typename E::Word;
@@ -48,6 +49,8 @@ void multiply_tile(const Left<E>& left, const Panel<E>& panel, Index depth,
   constexpr int lanes = kLanes<Word>;
   const Word *a = left.data, *b = panel.data;
   const Index row_step = left.row_step, a_step = left.word_step, b_step = panel.word_step;
+
+  Word* copy = panel.copy;
 
   V sums[Height][Vectors];
   MLFF_UNROLL
@@ -58,7 +61,14 @@ void multiply_tile(const Left<E>& left, const Panel<E>& panel, Index depth,
   const auto step = [&]() MLFF_LAMBDA {
     Vec<Word> columns[Vectors];
     MLFF_UNROLL
-    for (int v = 0; v < Vectors; ++v) columns[v] = load(b + v * lanes);
+    for (int v = 0; v < Vectors; ++v) {
+      columns[v] = load(b + v * lanes);
+      if constexpr (Packing) {
+        __builtin_prefetch(b + 12 * b_step + (v + 1) * lanes - 1);
+        store(copy, columns[v]);
+        copy += lanes;
+      }
+    }
     MLFF_UNROLL
     for (int row = 0; row < Height; ++row) {
       const Vec<Word> value = splat(a[row * row_step]);

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -125,13 +125,14 @@ class FaceModel:
                 return error
 
         architecture, done = self.network.architecture, 0
-        # On a CPU, larger batches only push the activations out of the cache.
-        batch = max(1, (1 << (17 if self.device.type == "cpu" else 21)) // architecture.size**2)
+        # On a CPU, large batches leave the cache, and decoding ahead stalls the network's threads.
+        on_cpu = self.device.type == "cpu"
+        batch = max(1, (1 << (17 if on_cpu else 21)) // architecture.size**2)
         yield (
             torch.empty(0, len(self.network.feature_names), architecture.dim, device=self.device),
             {},
         )
-        for results in _map_ahead(attempt, enumerate(images), batch):
+        for results in _map_batches(attempt, enumerate(images), batch, ahead=not on_cpu):
             good = [x for x in results if not isinstance(x, ImageError)]
             failures = {i: x for i, x in enumerate(results, done) if isinstance(x, ImageError)}
             pixels = np.stack(good or [np.zeros((architecture.size,) * 2 + (3,), np.uint8)])
@@ -169,15 +170,19 @@ class FaceModel:
         )
 
 
-def _map_ahead(
-    function: Callable[[Any], Any], items: Iterator[Any], size: int
+def _map_batches(
+    function: Callable[[Any], Any], items: Iterator[Any], size: int, ahead: bool
 ) -> Iterator[list[Any]]:
-    """Batches of results; threads work on the next batch while the caller has this one."""
+    """With `ahead`, threads work on the next batch while the caller has this one."""
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        ahead = pool.map(function, islice(items, size))
-        while results := list(ahead):
-            ahead = pool.map(function, islice(items, size))
+        batches = (pool.map(function, islice(items, size)) for _ in count())
+        started = next(batches)
+        while results := list(started):
+            if ahead:
+                started = next(batches)
             yield results
+            if not ahead:
+                started = next(batches)
 
 
 def model_file(path: StrPath) -> Path:

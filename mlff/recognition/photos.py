@@ -19,7 +19,7 @@ class Embedded:
     paths: list[str]
     templates: Templates
     failed: dict[str, str]  # the cause, by path
-    model: str  # its fingerprint
+    model: FaceModel
 
     def save(self, path: StrPath) -> None:
         with replacing(path) as draft:
@@ -32,7 +32,7 @@ class Embedded:
                     paths=self.paths,
                     templates=self.templates,
                     failed=failed,
-                    model=self.model,
+                    model=self.model.fingerprint(),
                 )
 
 
@@ -55,7 +55,7 @@ def embed_photos(
     report(failures, len(paths))
     usable = [path for index, path in enumerate(paths) if index not in failures]
     failed = {paths[index]: str(error) for index, error in failures.items()}
-    return Embedded(usable, templates, failed, model.fingerprint())
+    return Embedded(usable, templates, failed, model)
 
 
 def enroll_people(gallery: Gallery, data: StrPath, aligned: bool | None = None) -> int:

@@ -9,6 +9,14 @@ from ..models.model import Templates
 BLOCK_QUERIES, BLOCK_SCORES = 1024, 1 << 22
 
 
+def _dot_products(queries: Tensor, templates: Tensor) -> Tensor:
+    """queries @ templates.T as a 1 × 1 convolution, which oneDNN does faster than MKL would."""
+    if not len(queries):
+        return queries @ templates.T
+    image = templates[None, :, None].permute(0, 3, 1, 2)
+    return torch.conv2d(image, queries[:, :, None, None])[0, :, :, 0]
+
+
 def search(queries: Templates, templates: Templates, k: int) -> tuple[Tensor, Tensor]:
     """The k best templates for each query: scores [Q, k] in falling order, and positions."""
     k, found = min(k, len(templates)), []
@@ -16,7 +24,7 @@ def search(queries: Templates, templates: Templates, k: int) -> tuple[Tensor, Te
         step = max(k, BLOCK_SCORES // max(1, len(block)))
         scores, places = [], []
         for index, part in enumerate(torch.from_numpy(templates).split(step)):
-            best = (block @ part.T).topk(min(k, len(part)))
+            best = _dot_products(block, part).topk(min(k, len(part)))
             scores.append(best.values)
             places.append(best.indices + index * step)
         best = torch.cat(scores, 1).topk(k)

@@ -135,7 +135,8 @@ def test_every_half_value_converts_exactly(build, dtype):
 
 def test_training_keeps_one_intermediate(target):
     inputs = [x.requires_grad_() for x in fusion_inputs(device=target.device)]
-    saved = mk.subspace_fuse(*inputs, backend=target.backend).grad_fn.saved_tensors
+    fused = mk.subspace_fuse(*inputs, backend=target.backend)
+    saved = fused.grad_fn.saved_tensors
     assert [x.shape for x in saved] == [*(x.shape for x in inputs), (5, 3, 21)]
 
 
