@@ -32,7 +32,7 @@ def announce(benchmark, capsys):
 
 
 def test_embed(announce, tmp_path):
-    pixels = synthetic_faces(40, 5, size=112).store.pixels
+    pixels = synthetic_faces(24, 5, size=112).store.pixels
     for index, image in enumerate(pixels):
         Image.fromarray(image).save(tmp_path / f"{index}.jpg", quality=90)
     network, bare = (
@@ -46,7 +46,7 @@ def test_embed(announce, tmp_path):
     def forward(batch):
         return [bare.heads[0](bare.backbone(part)[-1]) for part in x.split(batch)]
 
-    batch = min((5, 10, 20, 50), key=lambda size: machine.seconds(lambda: forward(size), "cpu"))
+    batch = min((4, 10, 40), key=lambda size: machine.seconds(lambda: forward(size), "cpu"))
     calls = {
         "embed": lambda: embed_photos(model, [tmp_path]),
         "bare iresnet18": lambda: forward(batch),

@@ -28,6 +28,7 @@ from .storage import open_tensors, prefixed, save_tensors, under
 
 log = logging.getLogger(__name__)
 
+DECODED_AT_ONCE = 128
 MODEL_FILE = "model.safetensors"
 Templates = NDArray[np.float32]
 Failures = dict[int, ImageError]
@@ -127,17 +128,18 @@ class FaceModel:
         architecture, done = self.network.architecture, 0
         # On a CPU, large batches leave the cache, and decoding ahead stalls the network's threads.
         on_cpu = self.device.type == "cpu"
-        batch = max(1, (1 << (17 if on_cpu else 21)) // architecture.size**2)
+        batch = DECODED_AT_ONCE if not on_cpu else 4 if architecture.size >= CROP else 24
         yield (
             torch.empty(0, len(self.network.feature_names), architecture.dim, device=self.device),
             {},
         )
-        for results in _map_batches(attempt, enumerate(images), batch, ahead=not on_cpu):
+        for results in _map_batches(attempt, enumerate(images), DECODED_AT_ONCE, ahead=not on_cpu):
             good = [x for x in results if not isinstance(x, ImageError)]
             failures = {i: x for i, x in enumerate(results, done) if isinstance(x, ImageError)}
             pixels = np.stack(good or [np.zeros((architecture.size,) * 2 + (3,), np.uint8)])
             with torch.autocast(self.device.type, enabled=False):
-                features = self.network(torch.from_numpy(pixels).to(self.device))[: len(good)]
+                parts = torch.from_numpy(pixels).to(self.device).split(batch)
+                features = torch.cat([self.network(part) for part in parts])[: len(good)]
             done += len(results)
             yield features, failures
 

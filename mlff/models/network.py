@@ -55,7 +55,11 @@ class LevelHead(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.cell > 1:
             x = avg_pool2d(x, self.cell, ceil_mode=True)
-        return self.features(self.fc(self.dropout(self.bn2(x).flatten(1))))
+        x = self.dropout(self.bn2(x).flatten(1))
+        if self.training:
+            return self.features(self.fc(x))
+        # For a few rows, MKL is several times faster with the weights on the left.
+        return self.features((self.fc.weight @ x.T).T + self.fc.bias)
 
 
 class FaceNetwork(nn.Module):
