@@ -34,8 +34,8 @@ def forward_tilings(
         cols = subspaces * width
         levels = min(power_of_two(n), 16) if small else math.gcd(n, 8 if stacked else 1)
         # Sums that a thread can hold: half if levels take turns, since their total is kept too;
-        # half again for the addresses of loads that cannot be 16 bytes wide.
-        budget = 64 // (1 if levels >= n else 2) // (1 if aligned else 2)
+        # less again if loads cannot be 16 bytes wide, since each value then needs an address.
+        budget = 64 // (1 if levels >= n else 2) // (1 if aligned else dtype.itemsize)
         if rows * cols > budget * 32 * warps:
             warps, rows = 8, max(16, min(rows, budget * 256 // cols))
         if cols == WIDEST or not aligned:

@@ -18,11 +18,13 @@ def tile_rows(dtype: torch.dtype) -> int:
     return 64 if dtype is torch.float32 else 128
 
 
-def score_tilings(dtype: torch.dtype, d: int, *_: object) -> list[Tiling]:
+def score_tilings(dtype: torch.dtype, d: int, stored: torch.dtype, *_: object) -> list[Tiling]:
     if d % 16:  # every value is loaded by itself, and needs an address in registers
-        sizes = [(64, 16, 8, 3)]
+        sizes = [(32 if dtype is torch.float32 else 64, 16, 8, 3)]
     elif dtype is torch.float32:
         sizes = [(64, 16, 4, 3), (32, 32, 4, 3)]
+    elif stored is not dtype:  # the weights pass through registers to be cast
+        sizes = [(WIDEST_TILE, 32, 8, 4)]
     else:
         sizes = [(WIDEST_TILE, 32, 8, 4), (64, 64, 8, 3)]
     names = "CLASSES", "DEPTH", "num_warps", "num_stages"
