@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from ..errors import ImageError
+from ..errors import ImageError, NoFaceError
 from ..files import StrPath
 
 Pixels = NDArray[np.uint8]
@@ -93,6 +93,11 @@ def as_pixels(image: Any) -> Pixels:
             f"got pixels of shape {list(image.shape)}, expected [H, W, 3] or [3, H, W]"
         )
     return array.repeat(3, 2) if array.shape[2] == 1 else np.ascontiguousarray(array[..., :3])
+
+
+def refuse_blank(pixels: Pixels) -> None:
+    if pixels.min() == pixels.max():
+        raise NoFaceError("found no face: the image is blank")
 
 
 def resize(pixels: Pixels, size: int) -> Pixels:

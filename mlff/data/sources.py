@@ -10,7 +10,7 @@ from ..files import StrPath
 from .faces import Faces, Files
 from .images import is_image
 from .recordio import open_recordio
-from .tables import Roster, Row, names_image, read_rows, split_header
+from .tables import Roster, Row, names_image, read_image_table, read_rows, split_header
 
 log = logging.getLogger(__name__)
 
@@ -66,9 +66,7 @@ def _open_folder(folder: Path) -> Faces:
 
 
 def _open_list(file: Path) -> Faces:
-    header, rows = split_header(
-        read_rows(file), lambda row: any(names_image(row, x) for x in row.fields)
-    )
+    header, rows = read_image_table(file)
     if not rows:
         raise MlffError(f"{file}: found no line with an image's path and a label")
     titles = [title.lower() for title in header[-1].cells] if header else []

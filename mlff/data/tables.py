@@ -22,8 +22,8 @@ class Row:
         got = " ".join(self.fields)[:200]
         return MlffError(f"{self.file}, line {self.line}: got {got!r}, expected {expected}")
 
-    def path(self, text: str, root: Path | None = None) -> Path:
-        return (root or self.file.parent) / text.replace("\\", "/")
+    def path(self, text: str) -> Path:
+        return self.file.parent / text.replace("\\", "/")
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -55,10 +55,13 @@ def split_header(rows: list[Row], is_data: Callable[[Row], bool]) -> tuple[list[
     return rows[:first], rows[first:]
 
 
-def names_image(row: Row, text: str, root: Path | None = None) -> bool:
-    return Path(text).suffix.lower() in SUFFIXES or (
-        len(text) < 255 and row.path(text, root).is_file()
-    )
+def names_image(row: Row, text: str) -> bool:
+    return Path(text).suffix.lower() in SUFFIXES or (len(text) < 255 and row.path(text).is_file())
+
+
+def read_image_table(path: Path) -> tuple[list[Row], list[Row]]:
+    """`split_header` for a table whose data begins at the first row that names an image."""
+    return split_header(read_rows(path), lambda row: any(names_image(row, x) for x in row.fields))
 
 
 def plain_name(name: str) -> str:

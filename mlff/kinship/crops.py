@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ..data.alignment import Detector, warp
-from ..data.images import Pixels, as_pixels, resize
+from ..data.images import Pixels, as_pixels, refuse_blank, resize
 from ..errors import NoFaceError
 
 SIZE = 64
@@ -26,8 +26,7 @@ def crop(image: object, style: str, detector: Detector) -> Pixels:
     """`style` is "eyes" or "template". An image of 64 × 64 pixels is taken for a crop already."""
     pixels = as_pixels(image)
     try:
-        if pixels.min() == pixels.max():
-            raise NoFaceError("found no face: the image is blank")
+        refuse_blank(pixels)
         if pixels.shape[:2] == (SIZE, SIZE):
             return pixels
         if style == "eyes":

@@ -11,7 +11,7 @@ from ..data.alignment import Detector
 from ..data.faces import Indices
 from ..data.images import Pixels
 from ..data.sources import find_images
-from ..data.tables import names_image, read_rows, split_header
+from ..data.tables import read_image_table
 from ..errors import ImageError, MlffError, require
 from ..files import StrPath
 from .crops import crop
@@ -74,9 +74,7 @@ def _open_kinfacew(folder: Path, detector: Detector) -> KinPairs:
 
 
 def _read_list(file: Path) -> list[tuple[Path, Path, str]]:
-    header, rows = split_header(
-        read_rows(file), lambda row: any(names_image(row, x) for x in row.fields)
-    )
+    header, rows = read_image_table(file)
     titles = " ".join(header[-1].fields).lower() if header else ""
     order = -1 if 0 <= titles.find("child") < titles.find("parent") else 1
     pairs = []

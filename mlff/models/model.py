@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ..data.alignment import CROP, Detector
 from ..data.faces import Indices, Photo
-from ..data.images import Pixels, as_pixels, resize
+from ..data.images import Pixels, as_pixels, refuse_blank, resize
 from ..data.sources import is_marked_aligned
 from ..errors import ImageError, MlffError, NoFaceError
 from ..files import StrPath
@@ -100,8 +100,8 @@ class FaceModel:
         is_crop = pixels.shape[:2] == (CROP, CROP) if aligned is None else aligned
         if self.aligned and not is_crop:
             pixels = self.detector.align(pixels)
-        elif pixels.min() == pixels.max():
-            raise NoFaceError("found no face: the image is blank")
+        else:
+            refuse_blank(pixels)
         return resize(pixels, self.network.architecture.size)
 
     def _feature_batches(

@@ -88,7 +88,7 @@ def check_label_values(labels: Tensor, classes: int, ignore_index: int) -> None:
     """On the CPU only: elsewhere reading them would stall the device, and the loss is NaN."""
     if not labels.is_cpu:
         return
-    values = labels.numpy()  # NumPy's small operations cost a third of PyTorch's
+    values = labels.numpy()  # NumPy's small operations cost less than PyTorch's
     bad = values[((values < 0) | (values >= classes)) & (values != ignore_index)]
     if len(bad):
         raise IndexError(
