@@ -111,6 +111,28 @@ def mlff_loss(
     return reduce(levels.view(cf.shape[:2]).sum(1) + decision, labels != ignore_index, reduction)
 
 
+def top_classes(
+    features: Tensor, class_weight: Tensor, k: int = 1, *, decision_center: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """The k best classes by cosine or, with a decision centre, by equation 5."""
+    rows = normalize(features)
+    if decision_center is not None:
+        rows = scored_rows(features, decision_center)[:, -1].to(rows.dtype)
+    scores, classes = widen(rows @ normalize(class_weight).T).topk(k)
+    return scores, classes
+
+
+def scored_rows(features: Tensor, center: Tensor | None = None) -> Tensor:
+    """The features at length 1. With a centre, [B, n+1, d] gets one more row, whose scores are DF:
+    all features share one classifier, so Σ dw·CF (equation 5) is the score of Σ dw·F/|F|."""
+    features = widen(features)
+    unit = normalize(features)
+    if center is None:
+        return unit
+    decision = (center_weights(features, center)[..., None] * unit).sum(-2, keepdim=True)
+    return torch.cat([unit, decision], -2)
+
+
 def class_scores(
     rows: Tensor, class_weight: Tensor, labels: Tensor, scale: float, ignore_index: int
 ) -> tuple[Tensor, Tensor]:

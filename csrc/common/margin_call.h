@@ -19,8 +19,7 @@ struct ScoreInputs {
 
   ScoreInputs(const Address* at, const Sizes& sizes, double scale)
       : product_dtype(Dtype(sizes[4])),
-        rows(dense(at[0], Index(product_dtype == Dtype::f64 ? Dtype::f64 : Dtype::f32), sizes[0],
-                   sizes[2])),
+        rows(dense(at[0], Index(widened(product_dtype)), sizes[0], sizes[2])),
         class_weight(dense(at[1], sizes[3], sizes[1], sizes[2])),
         labels(reinterpret_cast<const Index*>(at[2])),
         scale(scale),

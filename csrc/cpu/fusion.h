@@ -89,10 +89,7 @@ void fusion_backward(const FusionBackward& call, int available) {
 #pragma omp parallel num_threads(threads)
   gradients.run(call.projected, fill, kNothing);
 
-  if (!call.grad_centers) return;
-  for (int thread = 1; thread < threads; ++thread)
-    add_rows(grad_centers.of(thread).view(shape.k, shape.f), grad_centers.of(0));
-  write_rows(call.grad_centers, grad_centers.of(0));
+  if (call.grad_centers) grad_centers.write_sum(threads, call.grad_centers);
 }
 
 }  // namespace mlff::MLFF_ISA

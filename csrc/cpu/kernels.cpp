@@ -1,6 +1,8 @@
 // Compiled once for each instruction set, into the namespace that MLFF_ISA names.
 #include "fusion.h"
 #include "margin.h"
+#include "ranking.h"
+#include "rows.h"
 
 namespace mlff::MLFF_ISA {
 
@@ -20,6 +22,17 @@ extern const Kernels kernels = {
     [](const ScoreBackward& call, int threads) {
       with_engine(call.product_dtype,
                   [&](auto engine) { scores_backward<decltype(engine)>(call, threads); });
+    },
+    [](const RowsForward& call, int threads) {
+      (call.result.dtype == Dtype::f64 ? rows_forward<double> : rows_forward<float>)(call, threads);
+    },
+    [](const RowsBackward& call, int threads) {
+      (call.result.dtype == Dtype::f64 ? rows_backward<double> : rows_backward<float>)(call,
+                                                                                       threads);
+    },
+    [](const Ranking& call, int threads) {
+      with_engine(call.product_dtype,
+                  [&](auto engine) { top_classes<decltype(engine)>(call, threads); });
     },
 };
 

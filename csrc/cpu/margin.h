@@ -8,11 +8,10 @@
 #include <cmath>
 #include <limits>
 
+#include "lengths.h"
 #include "product_gradients.h"
 
 namespace mlff::MLFF_ISA {
-
-constexpr double kTinyNorm = 1e-12;  // as TINY_NORM in mlff_kernels/reference.py
 
 // The labels as lanes to compare with a class: -1 for one that names no class.
 template <class Real>
@@ -36,28 +35,6 @@ class Labels {
  private:
   Label* labels_;
 };
-
-// Writes 1 / |row| for each row of m; `out` has room for a whole number of vectors.
-template <class Real>
-void inverse_norms(const Matrix m, Real* out) {
-  using V = Vec<Real>;
-  with_data<Real>(m, [&](auto* data) MLFF_LAMBDA {
-    for (Index first = 0; first < m.rows; first += kLanes<Real>) {
-      V squares[kLanes<Real>] = {};
-      for (Index i = 0; i < least(kLanes<Real>, m.rows - first); ++i) {
-        V sum{};
-        for_each_vector<kLanes<Real>>(m.cols, [&](Index col, Index count) MLFF_LAMBDA {
-          const V value = read(data + (first + i) * m.row_step + col, count);
-          sum += value * value;
-        });
-        squares[i] = sum;
-      }
-      store(out + first, sum_each(squares));
-    }
-  });
-  for (Index i = 0; i < m.rows; ++i)
-    out[i] = out[i] < Real(kTinyNorm * kTinyNorm) ? 1 : 1 / std::sqrt(out[i]);
-}
 
 template <class E>
 void scores_forward(const ScoreForward& call, int available) {
@@ -121,7 +98,6 @@ void scores_forward(const ScoreForward& call, int available) {
 
   Real *peak = peaks.of(0).data, *sum = sums.of(0).data;
   for (int thread = 1; thread < threads; ++thread) {
-    add_rows(targets.of(thread).view(1, rows), targets.of(0));
     for (Index row = 0; row < rows; row += kLanes<Real>) {
       const V a = load(peak + row), b = load(peaks.of(thread).data + row), top = a > b ? a : b;
       store(sum + row,
@@ -131,7 +107,7 @@ void scores_forward(const ScoreForward& call, int available) {
   }
   for (Index row = 0; row < rows; ++row) sum[row] = peak[row] + std::log(sum[row]);
   write_rows(call.lse, sums.of(0));
-  write_rows(call.target, targets.of(0));
+  targets.write_sum(threads, call.target);
 }
 
 template <class E>
@@ -174,11 +150,8 @@ void scores_backward(const ScoreBackward& call, int available) {
     };
     product.multiply_block(weight.row_range(classes.begin, classes.size), grad_products, {},
                            rows_ahead(weight, classes.end(), kBlockRows), finish);
-    for (Index i = 0, label = classes.begin; i < classes.size; ++i, ++label) {
-      Real sum = 0;
-      for (int lane = 0; lane < kLanes<Real>; ++lane) sum += along[i][lane];
-      radial[label] = sum * inverse_norm[label] * inverse_norm[label];
-    }
+    for (Index i = 0, label = classes.begin; i < classes.size; ++i, ++label)
+      radial[label] = sum_lanes(along[i]) * inverse_norm[label] * inverse_norm[label];
   };
   const auto amend = [&](const Tile<Real>& tile) {
     for (Index i = 0; i < tile.rows; ++i)

@@ -94,6 +94,9 @@ PYBIND11_MODULE(_cpu, m) {
   bind(m, "fusion_backward", &Kernels::fusion_backward);
   bind<double>(m, "scores_forward", &Kernels::scores_forward);
   bind<double>(m, "scores_backward", &Kernels::scores_backward);
+  bind(m, "rows_forward", &Kernels::rows_forward);
+  bind(m, "rows_backward", &Kernels::rows_backward);
+  bind(m, "top_classes", &Kernels::top_classes);
 }
 
 }  // namespace mlff

@@ -143,6 +143,32 @@ MLFF_INLINE V sum_each(const V (&v)[N]) {
   }
 }
 
+template <class V>
+MLFF_INLINE Element<V> sum_lanes(V v) {
+  if constexpr (sizeof v == 2 * sizeof(Element<V>)) {
+    return v[0] + v[1];
+  } else {
+    Vec<Element<V>, sizeof v / 2> halves[2];
+    std::memcpy(halves, &v, sizeof v);
+    return sum_lanes(halves[0] + halves[1]);
+  }
+}
+
+// Bit i is set where lane i of the mask is.
+template <class M>
+MLFF_INLINE unsigned lane_bits(M mask) {
+  [[maybe_unused]] constexpr bool single = sizeof(Element<M>) == 4;
+#if defined(__AVX512F__)
+  return single ? _mm512_movepi32_mask(__m512i(mask)) : _mm512_movepi64_mask(__m512i(mask));
+#elif defined(__AVX2__)
+  return single ? _mm256_movemask_ps(__m256(mask)) : _mm256_movemask_pd(__m256d(mask));
+#else
+  unsigned bits = 0;
+  for (int i = 0; i < kLanes<Element<M>>; ++i) bits |= (mask[i] & 1) << i;
+  return bits;
+#endif
+}
+
 constexpr double inverse_factorial(int n) { return n ? inverse_factorial(n - 1) / n : 1; }
 
 template <int Term, int Last, class V>

@@ -77,6 +77,12 @@ class PerThread {
   void fill(int threads, T value) const {
     for (Index i = 0; i < threads * rows_ * all_.step; ++i) all_.data[i] = value;
   }
+  // Adds the threads' blocks in their order, so that the sum repeats.
+  void write_sum(int threads, const Matrix& to) const {
+    for (int thread = 1; thread < threads; ++thread)
+      add_rows(of(thread).view(to.rows, to.cols), of(0));
+    write_rows(to, of(0));
+  }
 
  private:
   Rows<T> all_;

@@ -55,7 +55,10 @@ class LevelHead(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.cell > 1:
             x = avg_pool2d(x, self.cell, ceil_mode=True)
-        x = self.dropout(self.bn2(x).flatten(1))
+        x = self.bn2(x)
+        if x.requires_grad:  # BatchNorm is far slower if its gradient's layout is not its input's
+            x.register_hook(lambda grad: grad.contiguous(memory_format=torch.channels_last))
+        x = self.dropout(x.flatten(1))
         if self.training:
             return self.features(self.fc(x))
         # For a few rows, MKL is several times faster with the weights on the left.
@@ -91,7 +94,7 @@ class FaceNetwork(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         """[B, S, S, 3] from 0 to 255 -> features [B, len(feature_names), dim]."""
         inside = slice(self.architecture.border, self.architecture.size - self.architecture.border)
-        x = ((pixels[:, inside, inside].float() - 127.5) / 127.5).contiguous()
+        x = (pixels[:, inside, inside].float().contiguous() - 127.5).div_(127.5)
         if self.training or not self.architecture.mirror:
             return self._features(x)
         return (self._features(x) + self._features(x.flip(2))) / 2

@@ -71,14 +71,15 @@ def resolve(settings: Settings, faces: Faces, device: torch.device) -> Settings:
     small = is_small(backbone)
     aligned = looks_aligned(faces) if settings.aligned is None else settings.aligned
     trained = settings.pretrained or bool(settings.weights)
+    gentle = large and not small
     defaults: dict[str, Any] = {
         "backbone": backbone,
         "size": (74 if aligned else 64) if small else CROP,
         "dim": 128 if small else 512,
         "epochs": max(20, min(80, 130_000 // photos)),
         "batch_size": 512 if on_gpu and large else 64 if photos > 1000 else 32,
-        "learning_rate": 1e-3 if trained and not settings.freeze else 5e-3 if large else 1.5e-2,
-        "weight_decay": 0.05 if trained or large else 0.15,
+        "learning_rate": 1e-3 if trained and not settings.freeze else 5e-3 if gentle else 1.5e-2,
+        "weight_decay": 0.05 if trained or gentle else 0.15,
         "precision": fast_precision(device),
         "workers": min(
             8, max(1, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1)

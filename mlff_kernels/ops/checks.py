@@ -4,6 +4,9 @@ import torch
 from torch import Tensor
 
 from ..backends import choose_backend
+from .dispatch import autocast_dtype
+
+MOST_CLASSES = 2**31 - 1
 
 
 def check_tensor(name: str, value: object) -> None:
@@ -34,6 +37,40 @@ def shape_error(name: str, value: Tensor, expected: str) -> ValueError:
     return ValueError(f"{name}: got shape {list(value.shape)}, expected {expected}")
 
 
+def _check_parameter(name: str, value: Tensor, features: Tensor) -> None:
+    """It has the features' dtype or, under autocast, any that autocast would cast."""
+    check_floating("features", features)
+    check_floating(name, value)
+    if autocast_dtype(features) is None or value.dtype is torch.float64:
+        check_like(name, value, features.device, features.dtype)
+    check_device(name, value, features.device)
+
+
+def check_center(name: str, center: Tensor, features: Tensor) -> None:
+    check_tensor(name, center)
+    if center.shape != features.shape[-1:]:
+        raise shape_error(name, center, f"[d] = [{features.shape[-1]}]")
+    _check_parameter(name, center, features)
+
+
+def check_classifier(features: Tensor, class_weight: Tensor, layout: str) -> None:
+    """`layout` names the features' dimensions, such as "[B, d]"."""
+    check_tensor("features", features)
+    check_tensor("class_weight", class_weight)
+    if features.ndim != layout.count(",") + 1:
+        raise shape_error("features", features, layout)
+    d = features.shape[-1]
+    if class_weight.ndim != 2 or class_weight.shape[1] != d:
+        raise shape_error("class_weight", class_weight, f"[C, d] = [C, {d}]")
+    if not 0 < class_weight.shape[0] <= MOST_CLASSES:
+        raise shape_error("class_weight", class_weight, f"1 to {MOST_CLASSES} classes")
+
+
+def product_dtype(features: Tensor, class_weight: Tensor) -> torch.dtype:
+    _check_parameter("class_weight", class_weight, features)
+    return autocast_dtype(features) or features.dtype
+
+
 def check_result(
     name: str,
     value: Tensor,
@@ -55,3 +92,22 @@ def check_launch(
         raise ValueError("backend: got 'auto', expected the name of a back end")
     if backend == "reference" or not (features.numel() and weight.numel()):
         raise ValueError("a raw operator takes neither the reference back end nor empty inputs")
+
+
+def check_stored(
+    name: str, value: Tensor, features: Tensor, shape: tuple[int, ...], dtype: torch.dtype
+) -> None:
+    """Checks a parameter that a raw operator converts to `dtype` as it reads it."""
+    check_floating(name, value)
+    converts = dtype is not torch.float64 and value.dtype.itemsize in (2, 4)
+    check_result(name, value, features, shape, value.dtype if converts else dtype)
+
+
+def check_scoring(
+    rows: Tensor, class_weight: Tensor, dtype: torch.dtype, backend: str, offered: tuple[str, ...]
+) -> None:
+    """What a raw operator needs to multiply rows by class weights in `dtype`."""
+    check_classifier(rows, class_weight, "[R, d]")
+    check_launch(backend, offered, rows, class_weight, dtype)
+    check_like("rows", rows, rows.device, torch.promote_types(dtype, torch.float32))
+    check_stored("class_weight", class_weight, rows, class_weight.shape, dtype)

@@ -105,7 +105,7 @@ def backward_needs_reference(*grads: Tensor) -> bool:
 
 def reference_gradients(
     function: Callable[..., Any],
-    inputs: Sequence[Tensor],
+    inputs: Sequence[Tensor | None],
     needs: Sequence[bool],
     grads: Sequence[Tensor],
 ) -> list[Tensor | None]:
@@ -113,8 +113,10 @@ def reference_gradients(
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # Views keep each derivative partial when one input was computed from another.
-        views = [tensor.view_as(tensor) for tensor in inputs]
-        wanted = [view for view, need in zip(views, needs, strict=True) if need]
+        views = [x if x is None else x.view_as(x) for x in inputs]
+        wanted = [
+            view for view, need in zip(views, needs, strict=True) if need and view is not None
+        ]
         found = iter(
             torch.autograd.grad(function(*views), wanted, grads, create_graph=create_graph)
         )

@@ -58,8 +58,12 @@ def margin_loss(
     return over_batch(loss_of, features, labels, reduction, ignore_index)
 
 
+def center_weights(features, center):
+    return torch.exp(-((features - center) ** 2).sum(-1) / len(center))  # (4)
+
+
 def decision(levels, center, class_weight):
-    dw = [torch.exp(-((level - center) ** 2).sum() / len(center)) for level in levels]  # (4)
+    dw = center_weights(levels, center)
     return sum(w * cosines(level, class_weight) for w, level in zip(dw, levels, strict=True))  # (5)
 
 

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy, normalize
 from torch.testing import assert_close
 
 import mlff_kernels as mk
-from mlff_kernels.ops.margin import predict, raw
+from mlff_kernels.ops.margin import raw
 
 from . import oracle
 from .cases import check_loss, margin_inputs, mlff_inputs
@@ -215,25 +215,6 @@ def test_matches_pytorch_metric_learning(name, margin):
     assert_close(
         torch.autograd.grad(found, (features, ours.weight)), (grad_features, grad_weight.T)
     )
-
-
-def test_center_weights():
-    features = torch.tensor([[[1.0, 2], [3, 0]]])
-    expected = torch.tensor([[-2.0, -2]]).exp()
-    assert_close(mk.center_weights(features, torch.tensor([1.0, 0])), expected)
-    with pytest.raises(ValueError, match=r"center: got shape \[3\], expected \[d\] = \[2\]"):
-        mk.center_weights(features, torch.zeros(3))
-
-
-@pytest.mark.parametrize("k", [1, 7, 50])
-def test_top_classes(monkeypatch, k):
-    monkeypatch.setattr(predict, "BLOCK_ROWS", 4)
-    monkeypatch.setattr(predict, "BLOCK_VALUES", 200)
-    features, center, weight, _ = mlff_inputs((9,), classes=50, dtype=torch.float64)
-    decisions = torch.stack([oracle.decision(x, center, weight) for x in features])
-    assert_close(mk.top_classes(features, weight, k, decision_center=center), decisions.topk(k)[:])
-    cosines = torch.stack([oracle.cosines(x, weight) for x in features[:, 0]])
-    assert_close(mk.top_classes(features[:, 0], weight, k), cosines.topk(k)[:])
 
 
 X, W, Y = margin_inputs()

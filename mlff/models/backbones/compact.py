@@ -19,7 +19,7 @@ class Stage(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.down(x).relu_()
-        return self.second(self.first(x).relu_()) + x
+        return self.second(self.first(x).relu_()).add_(x)
 
 
 class CompactResNet(nn.Module):

@@ -6,10 +6,10 @@ from torch.distributed import ProcessGroup
 from torch.nn.functional import softplus
 
 from ... import reference
-from ..checks import check_tensor, shape_error
-from .checks import check_center, check_loss_inputs, check_options
+from ..checks import check_center
+from ..rows import scored_rows
+from .checks import check_loss_inputs, check_options
 from .function import class_scores
-from .rows import decision_rows, unit_rows
 
 
 def margin_loss(
@@ -47,7 +47,7 @@ def margin_loss(
     dtype = check_loss_inputs(features, class_weight, labels, "[B, d]")
     labels = labels.long()
     target, lse = class_scores(
-        unit_rows(features),
+        scored_rows(features, None, backend),
         class_weight,
         labels,
         scale,
@@ -83,7 +83,7 @@ def mlff_loss(
     dtype = check_loss_inputs(features, class_weight, labels, "[B, n+1, d]")
     check_center("decision_center", decision_center, features)
     labels = labels.long()
-    rows = decision_rows(features, decision_center)
+    rows = scored_rows(features, decision_center, backend)
     repeated = labels[:, None].expand(rows.shape[:2]).flatten()
     scores = class_scores(
         rows.flatten(0, 1),
@@ -102,16 +102,6 @@ def mlff_loss(
         levels = reference.with_margin(target[:, :-1], margin, kind)
         target = torch.cat([levels, target[:, -1:] - margin], 1)
     return _reduce(_cross_entropy(target, lse, scale).sum(1), labels != ignore_index, reduction)
-
-
-def center_weights(features: Tensor, center: Tensor) -> Tensor:
-    """Equations 4 and 7, exp(-|F - DM|² / d): features [..., d], center [d] -> [...]."""
-    check_tensor("features", features)
-    if not features.ndim:
-        raise shape_error("features", features, "[..., d]")
-    check_center("center", center, features)
-    weights = reference.center_weights(reference.widen(features), center)
-    return weights.to(torch.promote_types(features.dtype, center.dtype))
 
 
 def _cross_entropy(target: Tensor, lse: Tensor, scale: float) -> Tensor:

@@ -5,10 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from ..checks import check_device, check_floating, check_like, check_tensor, shape_error
-from ..dispatch import autocast_dtype
+from ..checks import check_classifier, check_device, check_tensor, product_dtype, shape_error
 
-MOST_CLASSES = 2**31 - 1
 LABEL_DTYPES = torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8
 
 
@@ -32,35 +30,6 @@ def check_options(
         raise TypeError(f"ignore_index: got {type(ignore_index).__name__}, expected an integer")
 
 
-def _check_parameter(name: str, value: Tensor, features: Tensor) -> None:
-    """It has the features' dtype or, under autocast, any that autocast would cast."""
-    check_floating("features", features)
-    check_floating(name, value)
-    if autocast_dtype(features) is None or value.dtype is torch.float64:
-        check_like(name, value, features.device, features.dtype)
-    check_device(name, value, features.device)
-
-
-def check_center(name: str, center: Tensor, features: Tensor) -> None:
-    check_tensor(name, center)
-    if center.shape != features.shape[-1:]:
-        raise shape_error(name, center, f"[d] = [{features.shape[-1]}]")
-    _check_parameter(name, center, features)
-
-
-def check_classifier(features: Tensor, class_weight: Tensor, layout: str) -> None:
-    """`layout` names the features' dimensions, such as "[B, d]"."""
-    check_tensor("features", features)
-    check_tensor("class_weight", class_weight)
-    if features.ndim != layout.count(",") + 1:
-        raise shape_error("features", features, layout)
-    d = features.shape[-1]
-    if class_weight.ndim != 2 or class_weight.shape[1] != d:
-        raise shape_error("class_weight", class_weight, f"[C, d] = [C, {d}]")
-    if not 0 < class_weight.shape[0] <= MOST_CLASSES:
-        raise shape_error("class_weight", class_weight, f"1 to {MOST_CLASSES} classes")
-
-
 def check_label_tensor(labels: Tensor, features: Tensor) -> None:
     check_tensor("labels", labels)
     if labels.shape != features.shape[:1]:
@@ -68,11 +37,6 @@ def check_label_tensor(labels: Tensor, features: Tensor) -> None:
     if labels.dtype not in LABEL_DTYPES:
         raise TypeError(f"labels: got dtype {labels.dtype}, expected an integer dtype")
     check_device("labels", labels, features.device)
-
-
-def product_dtype(features: Tensor, class_weight: Tensor) -> torch.dtype:
-    _check_parameter("class_weight", class_weight, features)
-    return autocast_dtype(features) or features.dtype
 
 
 def check_loss_inputs(

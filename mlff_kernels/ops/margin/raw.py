@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..checks import check_floating, check_launch, check_result
+from ..checks import check_result, check_scoring
 from ..dispatch import launcher, raw_operator
 from ..layout import empty_dense
-from .checks import check_classifier, check_label_values
+from .checks import check_label_values
 
 BACKENDS = ("cpu", "triton", "reference")
 Outputs = tuple[Tensor | None, ...]
@@ -22,13 +22,7 @@ Outputs = tuple[Tensor | None, ...]
 
 def _check_forward(rows: Tensor, class_weight: Tensor, labels: Tensor, *options: Any) -> None:
     dtype, backend = options[-2:]
-    check_classifier(rows, class_weight, "[R, d]")
-    check_floating("class_weight", class_weight)
-    check_launch(backend, BACKENDS, rows, class_weight, dtype)
-    double = dtype is torch.float64
-    stored = dtype if double or class_weight.dtype.itemsize not in (2, 4) else class_weight.dtype
-    check_result("rows", rows, rows, rows.shape, dtype if double else torch.float32)
-    check_result("class_weight", class_weight, rows, class_weight.shape, stored)
+    check_scoring(rows, class_weight, dtype, backend, BACKENDS)
     check_result("labels", labels, rows, rows.shape[:1], torch.int64)
 
 

@@ -1,0 +1,84 @@
+"""center_weights, and the rows operator behind it. The losses' tests cover its other results."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+import mlff_kernels as mk
+
+from . import oracle
+from .cases import check_loss, mlff_inputs
+from .support import assert_matches_oracle, restrided, with_gradients
+
+NOT_OFFERED = {"cuda", "triton", "library"}
+
+
+def check(*inputs):
+    functions = mk.center_weights, mk.reference.center_weights, oracle.center_weights
+    assert_matches_oracle(*functions, inputs)
+
+
+def test_known_values():
+    features = torch.tensor([[[1.0, 2], [3, 0]]])
+    expected = torch.tensor([[-2.0, -2]]).exp()
+    assert_close(mk.center_weights(features, torch.tensor([1.0, 0])), expected)
+    with pytest.raises(ValueError, match=r"center: got shape \[3\], expected \[d\] = \[2\]"):
+        mk.center_weights(features, torch.zeros(3))
+
+
+def test_random_problems(build):
+    @given(
+        batch=st.lists(st.integers(0, 9), max_size=3),
+        d=st.integers(1, 150),
+        dtype=st.sampled_from(build.dtypes),
+    )
+    @settings(max_examples=25)
+    def check_drawn(batch, d, dtype):
+        features, center, *_ = mlff_inputs(tuple(batch), d, dtype=dtype)
+        check(features, center)
+
+    check_drawn()
+
+
+def test_one_vector_and_any_strides():
+    features, center, *_ = mlff_inputs()
+    check(features[0, 0], center)
+    for inputs in zip(restrided(features), restrided(center), strict=True):
+        check(*inputs)
+
+
+@pytest.mark.parametrize("count", [1, 3, 7])
+def test_any_number_of_threads(threads, count):
+    threads(count)
+    inputs = mlff_inputs((23,), 700)
+    check(*inputs[:2])
+    check_loss("cpu", inputs)
+
+
+def test_derivatives_of_any_order_and_compiling():
+    inputs = [x.requires_grad_() for x in mlff_inputs((2,), 5, dtype=torch.float64)[:2]]
+    assert torch.autograd.gradcheck(mk.center_weights, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(mk.center_weights, inputs)
+    compiled = torch.compile(mk.center_weights, fullgraph=True, backend="aot_eager")
+    assert_close(with_gradients(compiled, inputs), with_gradients(oracle.center_weights, inputs))
+
+
+@pytest.mark.parametrize(
+    ("centered", "weights_only"), [(True, True), (True, False), (False, False)]
+)
+def test_opcheck(centered, weights_only):
+    features, center, *_ = mlff_inputs()
+    inputs, options = (features.bfloat16(), center if centered else None), (weights_only, "cpu")
+    grad = torch.ops.mlff.rows_forward(*inputs, *options)
+    torch.library.opcheck(torch.ops.mlff.rows_forward, (*inputs, *options))
+    torch.library.opcheck(torch.ops.mlff.rows_backward, (*inputs, grad, [True, True], *options))
+
+
+def test_raw_operators_check_their_arguments():
+    features, center, *_ = mlff_inputs()
+    with pytest.raises(TypeError, match=r"center: got dtype torch\.float64"):
+        torch.ops.mlff.rows_forward(features, center.double(), False, "cpu")
+    with pytest.raises(ValueError, match=r"grad: got shape \[5, 4, 24\], expected \[5, 5, 24\]"):
+        torch.ops.mlff.rows_backward(features, center, features, [True, True], False, "cpu")
