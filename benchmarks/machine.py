@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib.metadata
 import itertools
+import os
 import re
 import subprocess
 import tempfile
@@ -13,6 +14,14 @@ from pathlib import Path
 import torch
 
 from mlff_kernels import native
+
+
+def setting(device):
+    """The device, and how this process is held back on it."""
+    limits = ["1 thread"] * (torch.get_num_threads() == 1), [os.environ.get("MLFF_CPU_ISA")]
+    return (
+        ", ".join(filter(None, itertools.chain([device], *limits))) if device == "cpu" else device
+    )
 
 
 def describe(device):
@@ -51,6 +60,8 @@ def probes():
     with tempfile.TemporaryDirectory() as folder:
         source, output = Path(__file__).with_name("ceilings.cpp"), f"{folder}/ceilings.so"
         flags = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp", "-fPIC", "-shared"]
+        if native.cpu.instruction_set() == "avx2":
+            flags.append("-mno-avx512f")
         subprocess.run(["g++", *flags, source, "-o", output], check=True)
         return ctypes.CDLL(output)
 

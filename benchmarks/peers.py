@@ -10,8 +10,9 @@ from torch.utils.checkpoint import checkpoint
 import mlff_kernels as mk
 
 
-def compiled(function):
-    torch.compiler.reset()
+def compiled(function, reset=True):
+    if reset:
+        torch.compiler.reset()
     return torch.compile(function, fullgraph=True, dynamic=False)
 
 

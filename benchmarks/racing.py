@@ -16,7 +16,10 @@ def step(function, inputs, backward):
     if not backward:
         inputs = [x.detach() for x in inputs]
         return lambda: (function(*inputs),)
-    inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+    # Parameters stay themselves, since a module may be what uses them.
+    inputs = [
+        x if x.requires_grad else x.detach().requires_grad_(x.is_floating_point()) for x in inputs
+    ]
     leaves, output = [x for x in inputs if x.requires_grad], function(*inputs)
     upstream = torch.randn(output.shape, generator=torch.Generator().manual_seed(0)).to(output)
 

@@ -13,12 +13,19 @@ DOCS = Path(__file__).parents[1] / "docs"
 def grouped(results):
     groups = defaultdict(list)
     for case in results["cases"].values():
-        groups[f"{case['suite']}, {case['device']}, {case['dtype']}"].append(case)
+        if case["suite"] != "interfaces":
+            groups[f"{case['suite']}, {case['setting']}, {case['dtype']}"].append(case)
     return groups
 
 
 def speedup(case, name):
     return case["seconds"][name] / case["seconds"]["fused"]
+
+
+def lead(case, ours="fused"):
+    """Over the better of eager and compile."""
+    seconds = case["seconds"]
+    return min(seconds["eager"], seconds["torch.compile"]) / seconds[ours]
 
 
 def markdown(rows):
@@ -47,7 +54,7 @@ def table(cases):
         if chosen := [case for case in cases if case.get("drawn") is drawn]:
             means = [geometric_mean(speedup(case, name) for case in chosen) for name in others]
             rows.append([f"geometric mean, {label}", "", "", *(f"{x:.2f}×" for x in means), ""])
-            best = (min(speedup(case, "eager"), speedup(case, "torch.compile")) for case in chosen)
+            best = map(lead, chosen)
             summaries.append(f"{geometric_mean(best):.2f}× on the {label} shapes")
     note = (
         f"\n\nAgainst the better of eager and compile: {', '.join(summaries)}." if summaries else ""
@@ -55,8 +62,51 @@ def table(cases):
     return markdown(rows) + note
 
 
+def interface_table(cases):
+    """The worst comes first."""
+    by_name, settings = defaultdict(dict), list(dict.fromkeys(case["setting"] for case in cases))
+    for case in cases:
+        by_name[case["name"]][case["setting"]] = case
+
+    def cell(case):
+        leads = speedup(case, "eager"), lead(case), lead(case, "fused, compiled")
+        return ", ".join(f"{x:.2f}×" for x in leads)
+
+    rows = [["", "µs", "of ceiling", *settings]]
+    for name, runs in sorted(by_name.items(), key=lambda item: min(map(lead, item[1].values()))):
+        first = next(iter(runs.values()))
+        time, cells = (
+            first["seconds"]["fused"],
+            (cell(runs[x]) if x in runs else "" for x in settings),
+        )
+        rows.append([name, f"{time * 1e6:,.0f}", f"{first['ceiling'] / time:.0%}", *cells])
+    shapes = " and ".join(dict.fromkeys(str(tuple(case["size"])) for case in cases))
+    return f"{markdown(rows)}\n\nThe shapes ({cases[0]['axes']}) were {shapes}."
+
+
+def command_table(results):
+    """The one that is furthest from its floor comes first."""
+    rows = [["command", "usual size", "s", "MB", "of floor", "ten times: s", "MB", "of floor"]]
+
+    def share(run):
+        return run["floor"] / run["seconds"] if run["floor"] else 1
+
+    for result in sorted(results, key=lambda result: min(map(share, result["runs"]))):
+        row = [f"`{result['command']}`", result["size"]]
+        for run in result["runs"]:
+            reached = f"{share(run):.0%}" if run["floor"] else ""
+            row += [f"{run['seconds']:.2f}", f"{run['bytes'] / 1e6:,.0f}", reached]
+        rows.append(row + [""] * (len(rows[0]) - len(row)))
+    return markdown(rows)
+
+
 def tables(results):
-    return {title: table(cases) for title, cases in grouped(results).items()}
+    found = {title: table(cases) for title, cases in grouped(results).items()}
+    if cases := [case for case in results["cases"].values() if case["suite"] == "interfaces"]:
+        found["interfaces"] = interface_table(cases)
+    if results["commands"]:
+        found["commands"] = command_table(results["commands"].values())
+    return found
 
 
 def write_section(page, name, text):
@@ -89,13 +139,16 @@ def plot(results, path):
 if __name__ == "__main__":
     results = json.loads(RESULTS.read_text())
     machines = [
-        f"Measured on {machine['name']}; "
+        f"- **{setting}**: {machine['name']}; "
         + ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
         + ". Peak GFLOP/s: "
         + ", ".join(f"{rate:,} in {dtype[6:]}" for dtype, rate in machine["peak_gflops"].items())
         + "."
-        for machine in results["machines"].values()
+        for setting, machine in results["machines"].items()
     ]
-    sections = [f"### {title}\n\n{text}" for title, text in tables(results).items()]
-    write_section(DOCS / "performance.md", "results", "\n\n".join(machines + sections))
+    found = tables(results)
+    sections = {name: found.pop(name) for name in ("interfaces", "commands")}
+    sections["operators"] = "\n\n".join(f"### {title}\n\n{text}" for title, text in found.items())
+    for name, text in (sections | {"machines": "\n".join(machines)}).items():
+        write_section(DOCS / "performance.md", name, text)
     plot(results, DOCS / "speedups.png")

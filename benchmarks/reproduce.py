@@ -54,7 +54,7 @@ def plan(options):
         return [Run(protocol, settings | {"seed": seed}) for seed in range(seeds)]
 
     leaky, unseen = (
-        {"epochs": options.leaky_epochs, "batch_size": 128},
+        {"epochs": options.leaky_epochs, "batch_size": 128, "dim": 128},
         {"epochs": options.unseen_epochs},
     )
     pretrained = {"backbone": options.timm, "pretrained": True, "epochs": options.timm_epochs}
@@ -152,7 +152,7 @@ def main():
         "--aligned", action="store_true", default=None, help="the photos are five-point crops"
     )
     parser.add_argument("--seeds", type=int, default=3, help="for 'by-photo'")
-    parser.add_argument("--leaky-epochs", type=int, default=4)
+    parser.add_argument("--leaky-epochs", type=int, default=6)
     parser.add_argument("--unseen-epochs", type=int, default=30)
     parser.add_argument("--timm", default="resnet18.a1_in1k")
     parser.add_argument("--timm-epochs", type=int, default=3)

@@ -59,7 +59,7 @@ def test_head(race, device, dtype, batch, d, classes):
         "fused": partial(head, mk),
         "eager": eager,
         "torch.compile": peers.compiled(eager),
-        "fused, compiled": torch.compile(lambda *x: head(mk, *x), fullgraph=True, dynamic=False),
+        "fused, compiled": peers.compiled(lambda *x: head(mk, *x), reset=False),
     }
     calls = {name: step(function, inputs, True) for name, function in functions.items()}
     case = {"size": (batch, 4, d, classes), "axes": "B, n, d, C"}

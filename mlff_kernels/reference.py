@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, softplus
 
 TINY_NORM = 1e-12
 
@@ -58,16 +59,17 @@ def reduce(losses: Tensor, counted: Tensor, reduction: str) -> Tensor:
     return losses.sum() / counted.sum() if reduction == "mean" else losses.sum()
 
 
-def _margin_softmax(
-    scores: Tensor,
-    labels: Tensor,
-    scale: float,
-    margin: float,
-    kind: str,
-    reduction: str,
-    ignore_index: int,
-) -> Tensor:
+class LossOptions(NamedTuple):
+    scale: float
+    margin: float
+    kind: str
+    reduction: str
+    ignore_index: int
+
+
+def _margin_softmax(scores: Tensor, labels: Tensor, options: LossOptions) -> Tensor:
     """Equation 11, on scores [B, C]."""
+    scale, margin, kind, reduction, ignore_index = options
     own = labels.masked_fill(labels == ignore_index, 0)[:, None]
     logits = scores.scatter(1, own, with_margin(scores.gather(1, own), margin, kind))
     return cross_entropy(scale * logits, labels, reduction=reduction, ignore_index=ignore_index)
@@ -86,7 +88,9 @@ def margin_loss(
 ) -> Tensor:
     """Equation 11: features [B, d], class_weight [C, d], labels [B]."""
     cosines = widen(normalize(features) @ normalize(class_weight).T)
-    return _margin_softmax(cosines, labels, scale, margin, kind, reduction, ignore_index)
+    return _margin_softmax(
+        cosines, labels, LossOptions(scale, margin, kind, reduction, ignore_index)
+    )
 
 
 def mlff_loss(
@@ -105,9 +109,13 @@ def mlff_loss(
     cf = widen(normalize(features) @ normalize(class_weight).T)
     df = (center_weights(features, decision_center)[..., None] * cf).sum(1)
     repeated = labels.repeat_interleave(cf.shape[1])
-    levels = _margin_softmax(cf.flatten(0, 1), repeated, scale, margin, kind, "none", ignore_index)
+    levels = _margin_softmax(
+        cf.flatten(0, 1), repeated, LossOptions(scale, margin, kind, "none", ignore_index)
+    )
     # DF is no cosine, so it has no angle to add a margin to.
-    decision = _margin_softmax(df, labels, scale, margin, "additive", "none", ignore_index)
+    decision = _margin_softmax(
+        df, labels, LossOptions(scale, margin, "additive", "none", ignore_index)
+    )
     return reduce(levels.view(cf.shape[:2]).sum(1) + decision, labels != ignore_index, reduction)
 
 
@@ -147,3 +155,17 @@ def class_scores(
     others = (scale * scores).masked_fill(is_target, torch.finfo(scores.dtype).min)
     known = is_target.any(1) | (labels == ignore_index)
     return torch.where(known, target, torch.nan), others.logsumexp(1)
+
+
+def loss_from_scores(
+    target: Tensor, lse: Tensor, labels: Tensor, rows_each: int, options: LossOptions
+) -> Tensor:
+    """Equations 11-13 from `class_scores`. The last of a sample's several rows is DF's."""
+    scale, margin, kind, reduction, ignore_index = options
+    target, lse = (x.view(labels.shape[0], rows_each) for x in (target, lse))
+    own = with_margin(target, margin, kind)
+    if rows_each > 1 and kind != "additive":
+        own = torch.cat([own[:, :-1], target[:, -1:] - margin], 1)
+    # -log p, without forming 1 - p. Past the threshold, log(1 + eˣ) is x even in float64.
+    losses, counted = softplus(lse.sub(own, alpha=scale), threshold=40), labels != ignore_index
+    return reduce(torch.where(counted, losses.sum(1), 0), counted, reduction)

@@ -1,6 +1,7 @@
 // The kernels of one instruction set.
 #pragma once
 
+#include "../common/cross_entropy_call.h"
 #include "../common/fusion_call.h"
 #include "../common/margin_call.h"
 #include "../common/ranking_call.h"
@@ -15,6 +16,7 @@ struct Kernels {
   void (*scores_backward)(const ScoreBackward&, int threads);
   void (*rows_forward)(const RowsForward&, int threads);
   void (*rows_backward)(const RowsBackward&, int threads);
+  void (*cross_entropy)(const CrossEntropy&, int threads);
   void (*top_classes)(const Ranking&, int threads);
 };
 

@@ -1,4 +1,5 @@
 // Compiled once for each instruction set, into the namespace that MLFF_ISA names.
+#include "cross_entropy.h"
 #include "fusion.h"
 #include "margin.h"
 #include "ranking.h"
@@ -29,6 +30,9 @@ extern const Kernels kernels = {
     [](const RowsBackward& call, int threads) {
       (call.result.dtype == Dtype::f64 ? rows_backward<double> : rows_backward<float>)(call,
                                                                                        threads);
+    },
+    [](const CrossEntropy& call, int) {
+      (call.target.dtype == Dtype::f64 ? cross_entropy<double> : cross_entropy<float>)(call);
     },
     [](const Ranking& call, int threads) {
       with_engine(call.product_dtype,

@@ -96,6 +96,7 @@ PYBIND11_MODULE(_cpu, m) {
   bind<double>(m, "scores_backward", &Kernels::scores_backward);
   bind(m, "rows_forward", &Kernels::rows_forward);
   bind(m, "rows_backward", &Kernels::rows_backward);
+  bind<double, double>(m, "cross_entropy", &Kernels::cross_entropy);
   bind(m, "top_classes", &Kernels::top_classes);
 }
 

@@ -43,7 +43,8 @@ def _check_parameter(name: str, value: Tensor, features: Tensor) -> None:
     check_floating(name, value)
     if autocast_dtype(features) is None or value.dtype is torch.float64:
         check_like(name, value, features.device, features.dtype)
-    check_device(name, value, features.device)
+    else:
+        check_device(name, value, features.device)
 
 
 def check_center(name: str, center: Tensor, features: Tensor) -> None:
@@ -66,8 +67,12 @@ def check_classifier(features: Tensor, class_weight: Tensor, layout: str) -> Non
         raise shape_error("class_weight", class_weight, f"1 to {MOST_CLASSES} classes")
 
 
-def product_dtype(features: Tensor, class_weight: Tensor) -> torch.dtype:
+def check_scored(features: Tensor, class_weight: Tensor, center: Tensor | None) -> torch.dtype:
+    """What is scored against classes. Returns the dtype that the products are to be computed in."""
+    check_classifier(features, class_weight, "[B, d]" if center is None else "[B, n+1, d]")
     _check_parameter("class_weight", class_weight, features)
+    if center is not None:
+        check_center("decision_center", center, features)
     return autocast_dtype(features) or features.dtype
 
 
@@ -94,15 +99,6 @@ def check_launch(
         raise ValueError("a raw operator takes neither the reference back end nor empty inputs")
 
 
-def check_stored(
-    name: str, value: Tensor, features: Tensor, shape: tuple[int, ...], dtype: torch.dtype
-) -> None:
-    """Checks a parameter that a raw operator converts to `dtype` as it reads it."""
-    check_floating(name, value)
-    converts = dtype is not torch.float64 and value.dtype.itemsize in (2, 4)
-    check_result(name, value, features, shape, value.dtype if converts else dtype)
-
-
 def check_scoring(
     rows: Tensor, class_weight: Tensor, dtype: torch.dtype, backend: str, offered: tuple[str, ...]
 ) -> None:
@@ -110,4 +106,6 @@ def check_scoring(
     check_classifier(rows, class_weight, "[R, d]")
     check_launch(backend, offered, rows, class_weight, dtype)
     check_like("rows", rows, rows.device, torch.promote_types(dtype, torch.float32))
-    check_stored("class_weight", class_weight, rows, class_weight.shape, dtype)
+    check_floating("class_weight", class_weight)
+    converts = dtype is not torch.float64 and class_weight.itemsize in (2, 4)
+    check_like("class_weight", class_weight, rows.device, class_weight.dtype if converts else dtype)

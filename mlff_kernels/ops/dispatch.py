@@ -38,19 +38,17 @@ def raw_operator(
         operator = getattr(torch.ops.mlff, name).default
 
         def call(*args: Any) -> Any:
-            return operator(*args) if _is_observed() else run(*args)
+            observed = is_traced() or torch._C._autograd._profiler_enabled()
+            return operator(*args) if observed else run(*args)
 
         return call
 
     return register
 
 
-def _is_observed() -> bool:
-    return (
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._autograd._profiler_enabled()
-    )
+def is_traced() -> bool:
+    """Whether the compiler or a dispatch mode has to see each operator that runs."""
+    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
 
 
 @functools.cache
@@ -89,6 +87,17 @@ def needs_reference(*tensors: Tensor) -> bool:
         if type(tensor) not in _PLAIN_TYPES:
             return True
     return torch._C._is_tracing()
+
+
+def can_use_helper(first: Tensor, *others: Tensor) -> bool:
+    """Whether a step with no matrix product gets its CPU kernel.
+
+    Such steps are not registered as operators: the compiler fuses their reference just as well,
+    and without the cost of a call back into Python.
+    """
+    if is_traced() or not first.is_cpu or needs_reference(first, *others):
+        return False
+    return first.numel() > 0 and first.itemsize > 1
 
 
 def backward_needs_reference(*grads: Tensor) -> bool:

@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import mlff_kernels as mk
@@ -65,20 +66,12 @@ def test_derivatives_of_any_order_and_compiling():
     assert_close(with_gradients(compiled, inputs), with_gradients(oracle.center_weights, inputs))
 
 
-@pytest.mark.parametrize(
-    ("centered", "weights_only"), [(True, True), (True, False), (False, False)]
-)
-def test_opcheck(centered, weights_only):
-    features, center, *_ = mlff_inputs()
-    inputs, options = (features.bfloat16(), center if centered else None), (weights_only, "cpu")
-    grad = torch.ops.mlff.rows_forward(*inputs, *options)
-    torch.library.opcheck(torch.ops.mlff.rows_forward, (*inputs, *options))
-    torch.library.opcheck(torch.ops.mlff.rows_backward, (*inputs, grad, [True, True], *options))
+def test_a_backward_pass_that_is_traced_by_itself():
+    inputs = [x.requires_grad_() for x in mlff_inputs()[:2]]
+    weights = mk.center_weights(*inputs)
 
+    def backward(grad):
+        return torch.autograd.grad(weights, inputs, grad, retain_graph=True)
 
-def test_raw_operators_check_their_arguments():
-    features, center, *_ = mlff_inputs()
-    with pytest.raises(TypeError, match=r"center: got dtype torch\.float64"):
-        torch.ops.mlff.rows_forward(features, center.double(), False, "cpu")
-    with pytest.raises(ValueError, match=r"grad: got shape \[5, 4, 24\], expected \[5, 5, 24\]"):
-        torch.ops.mlff.rows_backward(features, center, features, [True, True], False, "cpu")
+    grad = torch.randn_like(weights)
+    assert_close(make_fx(backward)(torch.ones_like(grad))(grad), backward(grad))

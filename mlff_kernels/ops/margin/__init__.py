@@ -1,14 +1,13 @@
 """margin_loss and mlff_loss: equations 4, 5 and 11-13, without ever storing the logits."""
 
-import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
-from torch.nn.functional import softplus
 
-from ... import reference
-from ..checks import check_center
+from ...reference import LossOptions
+from ..checks import check_scored, check_tensor
+from ..cross_entropy import cross_entropy
 from ..rows import scored_rows
-from .checks import check_loss_inputs, check_options
+from .checks import check_label_tensor, check_options
 from .function import class_scores
 
 
@@ -43,21 +42,8 @@ def margin_loss(
     Returns:
         A scalar, or [B] with reduction "none"; float32, or float64 if the inputs are.
     """
-    check_options(scale, margin, kind, reduction, ignore_index)
-    dtype = check_loss_inputs(features, class_weight, labels, "[B, d]")
-    labels = labels.long()
-    target, lse = class_scores(
-        scored_rows(features, None, backend),
-        class_weight,
-        labels,
-        scale,
-        ignore_index,
-        dtype,
-        backend,
-        process_group,
-    )
-    losses = _cross_entropy(reference.with_margin(target, margin, kind), lse, scale)
-    return _reduce(losses, labels != ignore_index, reduction)
+    options = check_options(scale, margin, kind, reduction, ignore_index)
+    return _loss(features, None, class_weight, labels, options, backend, process_group)
 
 
 def mlff_loss(
@@ -79,36 +65,27 @@ def mlff_loss(
     `features` is [B, n+1, d], the fused feature last, and `decision_center` is [d]. The rest is as
     in `margin_loss`. The fused decision is no cosine, so its margin is additive for either `kind`.
     """
-    check_options(scale, margin, kind, reduction, ignore_index)
-    dtype = check_loss_inputs(features, class_weight, labels, "[B, n+1, d]")
-    check_center("decision_center", decision_center, features)
-    labels = labels.long()
-    rows = scored_rows(features, decision_center, backend)
-    repeated = labels[:, None].expand(rows.shape[:2]).flatten()
-    scores = class_scores(
-        rows.flatten(0, 1),
-        class_weight,
-        repeated,
-        scale,
-        ignore_index,
-        dtype,
-        backend,
-        process_group,
-    )
-    target, lse = (x.view(rows.shape[:2]) for x in scores)
-    if kind == "additive":
-        target = target - margin
-    else:
-        levels = reference.with_margin(target[:, :-1], margin, kind)
-        target = torch.cat([levels, target[:, -1:] - margin], 1)
-    return _reduce(_cross_entropy(target, lse, scale).sum(1), labels != ignore_index, reduction)
+    options = check_options(scale, margin, kind, reduction, ignore_index)
+    check_tensor("decision_center", decision_center)
+    return _loss(features, decision_center, class_weight, labels, options, backend, process_group)
 
 
-def _cross_entropy(target: Tensor, lse: Tensor, scale: float) -> Tensor:
-    """-log p. It forms no 1 - p, so it stays precise as p nears 1."""
-    # Past this threshold, log(1 + eˣ) is x even in float64.
-    return softplus(lse.sub(target, alpha=scale), threshold=40)
-
-
-def _reduce(losses: Tensor, counted: Tensor, reduction: str) -> Tensor:
-    return reference.reduce(torch.where(counted, losses, 0), counted, reduction)
+def _loss(
+    features: Tensor,
+    center: Tensor | None,
+    class_weight: Tensor,
+    labels: Tensor,
+    options: LossOptions,
+    backend: str,
+    group: ProcessGroup | None,
+) -> Tensor:
+    dtype = check_scored(features, class_weight, center)
+    check_label_tensor(labels, features)
+    rows, rows_each = scored_rows(features, center, backend), 1
+    row_labels = labels = labels.long()
+    if center is not None:
+        rows, rows_each = rows.flatten(0, 1), rows.shape[1]
+        row_labels = labels[:, None].expand(-1, rows_each).flatten()
+    scoring = options.scale, options.ignore_index, dtype, backend, group
+    target, lse = class_scores(rows, class_weight, row_labels, *scoring)
+    return cross_entropy(target, lse, labels, rows_each, options, backend)

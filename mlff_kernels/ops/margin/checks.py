@@ -5,14 +5,15 @@ import math
 import torch
 from torch import Tensor
 
-from ..checks import check_classifier, check_device, check_tensor, product_dtype, shape_error
+from ...reference import LossOptions
+from ..checks import check_device, check_tensor, shape_error
 
 LABEL_DTYPES = torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8
 
 
 def check_options(
     scale: float, margin: float, kind: str, reduction: str, ignore_index: int
-) -> None:
+) -> LossOptions:
     for name, value in ("scale", scale), ("margin", margin):
         if not isinstance(value, (int, float)):
             raise TypeError(f"{name}: got {type(value).__name__}, expected a number")
@@ -28,6 +29,9 @@ def check_options(
         raise ValueError(f"reduction: got {reduction!r}, expected 'mean', 'sum' or 'none'")
     if not isinstance(ignore_index, int):
         raise TypeError(f"ignore_index: got {type(ignore_index).__name__}, expected an integer")
+    if not -(2**63) <= ignore_index < 2**63:
+        raise ValueError(f"ignore_index: got {ignore_index}, expected one that fits 64 bits")
+    return LossOptions(scale, margin, kind, reduction, ignore_index)
 
 
 def check_label_tensor(labels: Tensor, features: Tensor) -> None:
@@ -37,15 +41,6 @@ def check_label_tensor(labels: Tensor, features: Tensor) -> None:
     if labels.dtype not in LABEL_DTYPES:
         raise TypeError(f"labels: got dtype {labels.dtype}, expected an integer dtype")
     check_device("labels", labels, features.device)
-
-
-def check_loss_inputs(
-    features: Tensor, class_weight: Tensor, labels: Tensor, layout: str
-) -> torch.dtype:
-    """Returns the dtype that the products are to be computed in."""
-    check_classifier(features, class_weight, layout)
-    check_label_tensor(labels, features)
-    return product_dtype(features, class_weight)
 
 
 def check_label_values(labels: Tensor, classes: int, ignore_index: int) -> None:

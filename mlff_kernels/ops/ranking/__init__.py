@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ... import reference
 from ...backends import choose_backend
-from ..checks import check_center, check_classifier, product_dtype
+from ..checks import check_scored
 from ..dispatch import needs_reference
 from ..rows import scored_rows
 from . import raw
@@ -22,10 +22,7 @@ def top_classes(
     Features [B, d] are scored by cosine. With a `decision_center` [d], features [B, n+1, d] are
     scored by decision fusion, equation 5.
     """
-    check_classifier(features, class_weight, "[B, d]" if decision_center is None else "[B, n+1, d]")
-    dtype = product_dtype(features, class_weight)
-    if decision_center is not None:
-        check_center("decision_center", decision_center, features)
+    dtype = check_scored(features, class_weight, decision_center)
     if not isinstance(k, int) or not 1 <= k <= class_weight.shape[0]:
         raise ValueError(f"k: got {k!r}, expected 1 to {len(class_weight)}, the number of classes")
     backend = choose_backend("auto", features.device, dtype, raw.BACKENDS)

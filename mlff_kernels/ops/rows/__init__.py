@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from ...backends import choose_backend
+from ... import reference
 from ..checks import check_center, check_tensor, shape_error
-from ..dispatch import needs_reference
-from . import raw
+from ..dispatch import can_use_helper
+from . import cpu
 from .function import Rows, eager
 
 
@@ -16,7 +16,7 @@ def center_weights(features: Tensor, center: Tensor) -> Tensor:
     if not features.ndim:
         raise shape_error("features", features, "[..., d]")
     check_center("center", center, features)
-    weights = _run(features, center, True, "auto")
+    weights = _run(features, center, True)
     if features.dtype is center.dtype is weights.dtype:
         return weights
     return weights.to(torch.promote_types(features.dtype, center.dtype))
@@ -24,14 +24,15 @@ def center_weights(features: Tensor, center: Tensor) -> Tensor:
 
 def scored_rows(features: Tensor, center: Tensor | None, backend: str) -> Tensor:
     """`reference.scored_rows`. `backend` is that of the operator that will score them."""
-    return _run(features, center, False, "reference" if backend == "reference" else "auto")
+    if backend == "reference":
+        return reference.scored_rows(features, center)
+    return _run(features, center, False)
 
 
-def _run(features: Tensor, center: Tensor | None, weights_only: bool, backend: str) -> Tensor:
+def _run(features: Tensor, center: Tensor | None, weights_only: bool) -> Tensor:
     inputs = (features,) if center is None else (features, center)
-    backend = choose_backend(backend, features.device, features.dtype, raw.BACKENDS)
-    if backend == "reference" or not features.numel() or needs_reference(*inputs):
+    if not can_use_helper(*inputs):
         return eager(weights_only, *inputs)
     if torch.is_grad_enabled() and (features.requires_grad or inputs[-1].requires_grad):
-        return Rows.apply(features, center, weights_only, backend)
-    return raw.forward(features, center, weights_only, backend)
+        return Rows.apply(features, center, weights_only)
+    return cpu.forward(features, center, weights_only)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ... import reference
-from ..dispatch import backward_needs_reference, reference_gradients
-from . import raw
+from ..dispatch import backward_needs_reference, is_traced, reference_gradients
+from . import cpu
 
 
 def eager(weights_only: bool, features: Tensor, center: Tensor | None = None) -> Tensor:
@@ -21,21 +21,18 @@ class Rows(torch.autograd.Function):
     """Keeps only its inputs: the backward pass reads them anyway."""
 
     @staticmethod
-    def forward(
-        ctx: Any, features: Tensor, center: Tensor | None, weights_only: bool, backend: str
-    ) -> Tensor:
+    def forward(ctx: Any, features: Tensor, center: Tensor | None, weights_only: bool) -> Tensor:
         ctx.save_for_backward(features, center)
-        ctx.options = weights_only, backend
-        return raw.forward(features, center, weights_only, backend)
+        ctx.weights_only = weights_only
+        return cpu.forward(features, center, weights_only)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         features, center = ctx.saved_tensors
-        weights_only, backend = ctx.options
         needs = ctx.needs_input_grad[:2]
-        if backward_needs_reference(*grads):
-            function = partial(eager, weights_only)
+        if is_traced() or backward_needs_reference(*grads):
+            function = partial(eager, ctx.weights_only)
             found = reference_gradients(function, (features, center), needs, grads)
         else:
-            found = raw.backward(features, center, grads[0], needs, weights_only, backend)
-        return *found, None, None
+            found = cpu.backward(features, center, grads[0], needs, ctx.weights_only)
+        return *found, None
