@@ -51,6 +51,6 @@ sanitize memcheck &
 sanitize racecheck &
 wait
 
-step benchmarks "$deadline" "${pytest[@]}" benchmarks --benchmark-only -k "$device" \
+step benchmarks "$deadline" "${pytest[@]}" benchmarks --benchmark-only -k "$device and not interface" \
   --results="$out/results.json" "${options[@]}"
 ! grep -q FAILED "$out/summary.txt"

@@ -75,10 +75,8 @@ def interface_table(cases):
     rows = [["", "µs", "of ceiling", *settings]]
     for name, runs in sorted(by_name.items(), key=lambda item: min(map(lead, item[1].values()))):
         first = next(iter(runs.values()))
-        time, cells = (
-            first["seconds"]["fused"],
-            (cell(runs[x]) if x in runs else "" for x in settings),
-        )
+        time = first["seconds"]["fused"]
+        cells = (cell(runs[x]) if x in runs else "" for x in settings)
         rows.append([name, f"{time * 1e6:,.0f}", f"{first['ceiling'] / time:.0%}", *cells])
     shapes = " and ".join(dict.fromkeys(str(tuple(case["size"])) for case in cases))
     return f"{markdown(rows)}\n\nThe shapes ({cases[0]['axes']}) were {shapes}."

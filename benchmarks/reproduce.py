@@ -53,10 +53,8 @@ def plan(options):
     def runs(protocol, seeds, **settings):
         return [Run(protocol, settings | {"seed": seed}) for seed in range(seeds)]
 
-    leaky, unseen = (
-        {"epochs": options.leaky_epochs, "batch_size": 128, "dim": 128},
-        {"epochs": options.unseen_epochs},
-    )
+    leaky = {"epochs": options.leaky_epochs, "batch_size": 128, "dim": 128}
+    unseen = {"epochs": options.unseen_epochs}
     pretrained = {"backbone": options.timm, "pretrained": True, "epochs": options.timm_epochs}
     tables = {
         "by-photo": {
@@ -153,7 +151,7 @@ def main():
     )
     parser.add_argument("--seeds", type=int, default=3, help="for 'by-photo'")
     parser.add_argument("--leaky-epochs", type=int, default=6)
-    parser.add_argument("--unseen-epochs", type=int, default=30)
+    parser.add_argument("--unseen-epochs", type=int, default=60)
     parser.add_argument("--timm", default="resnet18.a1_in1k")
     parser.add_argument("--timm-epochs", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time; they share the cores")

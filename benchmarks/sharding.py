@@ -12,7 +12,7 @@ import torch
 
 import mlff
 from mlff.data.faces import Faces
-from mlff.models.model import choose_device
+from mlff.devices import choose_device
 from mlff.training.cluster import join
 from mlff.training.recipe import resolve
 from mlff.training.trainer import Trainer

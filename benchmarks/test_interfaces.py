@@ -20,11 +20,9 @@ SIZES = {"small": ((8, 64), (64, 256), (20, 500)), "large": ((200, 500), (300, 7
 
 def interfaces(batch, n, d, k, classes):
     """{name: (fused, eager, inputs, whether it is differentiated, operations)}"""
-    layer, loss, eager = (
-        mk.SubspaceFusion(d, k),
-        mk.MarginLoss(d, classes, kind="arc"),
-        mk.reference,
-    )
+    layer = mk.SubspaceFusion(d, k)
+    loss = mk.MarginLoss(d, classes, kind="arc")
+    eager = mk.reference
     levels, x, center = torch.randn(batch, n, d), torch.randn(batch, d), torch.randn(d) / 10
     labels, fusion = torch.randint(classes, (batch,)), (layer.weight, layer.centers)
     projecting, scoring = 2 * batch * n * d * d, 2 * batch * d * classes

@@ -8,10 +8,10 @@ import torch
 from PIL import Image
 
 import mlff
+import mlff_kernels as mk
 from mlff.data.synthetic import synthetic_faces
 from mlff.models.network import Architecture, FaceNetwork
 from mlff.recognition.photos import embed_photos
-from mlff.recognition.search import search
 
 from . import machine
 from .racing import median_times
@@ -65,7 +65,7 @@ def test_search(announce, queries):
     index = faiss.IndexFlatIP(640)
     index.add(templates)
     calls = {
-        "search": lambda: search(probes, templates, 5),
+        "search": lambda: mk.top_classes(*map(torch.from_numpy, (probes, templates)), 5),
         "faiss": lambda: index.search(probes, 5),
     }
     np.testing.assert_allclose(calls["search"]()[0], calls["faiss"]()[0], atol=1e-5)

@@ -11,7 +11,7 @@ import torch
 import mlff_kernels as mk
 
 from .data.synthetic import synthetic_faces
-from .models.model import choose_device
+from .devices import choose_device
 from .training.run import train
 
 SHAPE = 256, 4, 512

@@ -167,5 +167,6 @@ def loss_from_scores(
     if rows_each > 1 and kind != "additive":
         own = torch.cat([own[:, :-1], target[:, -1:] - margin], 1)
     # -log p, without forming 1 - p. Past the threshold, log(1 + eˣ) is x even in float64.
-    losses, counted = softplus(lse.sub(own, alpha=scale), threshold=40), labels != ignore_index
+    losses = softplus(lse.sub(own, alpha=scale), threshold=40)
+    counted = labels != ignore_index
     return reduce(torch.where(counted, losses.sum(1), 0), counted, reduction)

@@ -11,6 +11,7 @@ from contextlib import redirect_stdout
 from typing import NoReturn
 
 from ..errors import MlffError
+from ..process import whole_program
 from . import kinship, recognition, training
 from .common import printable
 
@@ -51,7 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as stop:
         cause, status = str(stop) or "interrupted", 130
     except OSError as error:
-        cause, status = f"{error.filename}: {error.strerror}" if error.filename else str(error), 1
+        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        status = 1
     except MlffError as error:
         cause, status = str(error), 1
     except (MemoryError, RuntimeError) as error:
@@ -62,3 +64,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         cause, status = "out of memory; in training, try --accumulate or a smaller --batch-size", 1
     print(f"mlff: {printable(' '.join(cause.split()))}", file=sys.stderr)
     return status
+
+
+def program() -> NoReturn:
+    with whole_program():
+        sys.exit(main())

@@ -24,10 +24,8 @@ def add_commands(commands: Any) -> None:
     for setting in fields(Settings):
         if setting.name == "aligned":
             continue
-        kind, default = (
-            kind_of(setting.name),
-            "to suit the data" if setting.default is None else setting.default,
-        )
+        kind = kind_of(setting.name)
+        default = "to suit the data" if setting.default is None else setting.default
         if setting.name in ("people", "weights"):
             default = "none"
         parsing = (
@@ -35,10 +33,8 @@ def add_commands(commands: Any) -> None:
             if kind is bool
             else {"type": kind, "metavar": kind.__name__.upper()}
         )
-        flag, text = (
-            f"--{setting.name.replace('_', '-')}",
-            f"{setting.metadata['help']}; default: {default}",
-        )
+        flag = f"--{setting.name.replace('_', '-')}"
+        text = f"{setting.metadata['help']}; default: {default}"
         parser.add_argument(flag, default=SUPPRESS, help=text, **parsing)
 
     parser = add_command(commands, "eval", evaluate)
@@ -101,7 +97,8 @@ def evaluate(options: Namespace) -> Outcome:
     from ..evaluation import evaluate
 
     chosen = {name: getattr(options, name) for name in ("pairs", "task", "aligned", "plots")}
-    result, lines = evaluate(load_model(options), options.data, **chosen), []
+    result = evaluate(load_model(options), options.data, **chosen)
+    lines = []
     if part := result.get("closed_set"):
         lines += [
             f"Closed set, on {part['photos']} photos that were not trained on:",

@@ -115,9 +115,8 @@ def align_folder(
 ) -> Iterator[tuple[Path, ImageError | None]]:
     """Writes each photo's crop as a PNG in the same place under `out`; yields each outcome."""
     photos, out, detector = Path(photos), Path(out), detector or Detector()
-    if out.resolve().is_relative_to(photos.resolve()) or photos.resolve().is_relative_to(
-        out.resolve()
-    ):
+    first, second = photos.resolve(), out.resolve()
+    if first.is_relative_to(second) or second.is_relative_to(first):
         raise MlffError(f"{out}: neither the photos' folder nor the crops' may be inside the other")
     if out.exists() and any(out.iterdir()) and not (out / ALIGNED_MARKER).exists():
         raise MlffError(f"{out}: this folder holds other files; name a new one")
@@ -127,10 +126,9 @@ def align_folder(
     out.mkdir(parents=True, exist_ok=True)
     (out / ALIGNED_MARKER).write_text("version 1: five-point template, 112 x 112\n")
     targets: dict[Path, Path] = {}
+    root = photos.parent if photos.is_file() else photos
     for path in paths:
-        target = out / path.relative_to(photos.parent if photos.is_file() else photos).with_suffix(
-            ".png"
-        )
+        target = out / path.relative_to(root).with_suffix(".png")
         while target in targets:  # a.jpg and a.png
             target = target.with_stem(f"{target.stem}_")
         targets[target] = path

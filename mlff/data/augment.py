@@ -31,8 +31,11 @@ class Augmentation:
         def chance(share: float) -> Tensor:
             return spread(1, 1, 1, 1) < 2 * share - 1
 
-        angle, zoom = spread(math.radians(self.degrees)), 1 + spread(self.zoom)
-        cos, sin, mirror = angle.cos() / zoom, angle.sin() / zoom, spread(1).sign()
+        angle = spread(math.radians(self.degrees))
+        zoom = 1 + spread(self.zoom)
+        cos = angle.cos() / zoom
+        sin = angle.sin() / zoom
+        mirror = spread(1).sign()
         turn = torch.stack([cos * mirror, -sin, sin * mirror, cos], 1).view(count, 2, 2)
         theta = torch.cat([turn, spread(2 * self.shift, 2, 1)], 2)
         x = pixels.permute(0, 3, 1, 2).float()
@@ -43,7 +46,8 @@ class Augmentation:
         grid = (weight_x * across + (weight_y * down + offset)).permute(0, 2, 3, 1)
         x = grid_sample(x, grid, padding_mode="border", align_corners=False)
 
-        mean, contrast = x.mean((1, 2, 3), keepdim=True), spread(self.light, 1, 1, 1)
+        mean = x.mean((1, 2, 3), keepdim=True)
+        contrast = spread(self.light, 1, 1, 1)
         x.mul_(1 + contrast).sub_(mean * contrast)
         x *= (1 + spread(self.light, 1, 1, 1)) * (1 + spread(self.tint, 3, 1, 1))
         if self.shade:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ..errors import ImageError, NoFaceError
 from ..files import StrPath
@@ -22,6 +22,7 @@ if importlib.util.find_spec("pillow_heif"):
     importlib.import_module("pillow_heif").register_heif_opener()
 # EPS is a program, which Pillow would hand to Ghostscript. The others are no still images.
 FORMATS = [name for name in Image.ID if name not in ("EPS", "BUFR", "GRIB", "HDF5", "MPEG")]
+FORMATS.sort(key=lambda name: name not in ("JPEG", "PNG"))  # they are tried in this order
 SUFFIXES = {suffix for suffix, name in Image.EXTENSION.items() if name in FORMATS} | {".heic"}
 
 
@@ -39,7 +40,8 @@ def _decoding(name: str) -> Iterator[None]:
 
 
 def _upright_rgb(image: Image.Image) -> Pixels:
-    image = ImageOps.exif_transpose(image)
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # else it would only copy
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # converting these would clip them at 255
         values = np.asarray(image, np.float32)
         whites = (1, 255, 65535) if image.mode == "F" else (65535,)  # floats have no fixed range

@@ -117,9 +117,8 @@ def read_bin_pairs(file: Path) -> Pairs:
         if isinstance(flags, _Array):  # of any item size
             flags = np.frombuffer(flags.data, np.uint8).reshape(len(images) // 2, -1).any(1)
         same = np.array([bool(x) for x in flags], bool)
-        if not all(isinstance(x, (bytes, bytearray)) for x in images) or len(images) != 2 * len(
-            same
-        ):
+        are_encoded = all(isinstance(x, (bytes, bytearray)) for x in images)
+        if not are_encoded or len(images) != 2 * len(same):
             raise ValueError("expected two encoded images for each flag")
     except Exception as error:  # a damaged pickle raises many kinds
         raise MlffError(f"{file}: not an InsightFace verification file: {error}") from error
@@ -144,9 +143,7 @@ def draw_pairs(faces: Faces, most: int = 10_000, seed: int = 0) -> Pairs:
         np.searchsorted(labels, labels[matching[:, 0]], side) for side in ("left", "right")
     )
     stranger = (end + rng.integers(len(faces) - (end - start))) % len(faces)
-    first, second = (
-        order[np.tile(matching[:, 0], 2)],
-        order[np.concatenate([matching[:, 1], stranger])],
-    )
+    first = order[np.tile(matching[:, 0], 2)]
+    second = order[np.concatenate([matching[:, 1], stranger])]
     same = faces.labels[first] == faces.labels[second]
     return Pairs(list(range(len(faces))), first, second, same, dealt_folds(same), set(faces.people))

@@ -87,7 +87,9 @@ def open_recordio(path: Path) -> Faces:
             )
     except (ValueError, OverflowError) as error:
         raise MlffError(f"{index}: expected lines of a key and an offset: {error}") from error
-    records, labels, damaged = Records(path, offsets), np.full(len(offsets), -1), 0
+    records = Records(path, offsets)
+    labels = np.full(len(offsets), -1)
+    damaged = 0
     for item, offset in enumerate(offsets.tolist()):
         try:
             label, body = records.record(offset)

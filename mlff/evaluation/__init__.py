@@ -1,6 +1,5 @@
 """`evaluate`: the figures that a model and a data set allow."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,11 @@ from ..data.sources import open_faces
 from ..data.tables import Roster
 from ..errors import MlffError
 from ..files import StrPath
+from ..models import coverage
 from ..models.model import FaceModel, Failures
 from . import open_set
 from .closed_set import closed_set
 from .plots import plot_roc, plot_scores, plot_weights
-
-log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -46,7 +44,7 @@ def evaluate(
     else:
         listed = read_lfw_pairs(Path(pairs), Path(data)) if pairs else read_bin_pairs(Path(data))
         features, failures = model.features(listed.images, aligned=aligned if pairs else True)
-        report(failures, len(listed.images))
+        coverage.report_failures(failures, len(listed.images))
         verification = _verify(model, features, _without(listed, failures), plots)
         result = {"verification": verification, "unusable_images": len(failures)}
     if plots:
@@ -56,25 +54,10 @@ def evaluate(
     return {"accuracy": next(iter(result.values()))["accuracy"], **result}
 
 
-def report(failures: Failures, images: int) -> None:
-    for error in failures.values():
-        log.warning("%s", error)
-    if len(failures) == images:
-        raise MlffError(f"none of the {images} images can be used")
-
-
-def usable_features(model: FaceModel, faces: Faces, aligned: bool | None) -> tuple[Tensor, Faces]:
-    """The features of the photos that can be used, and those photos."""
-    features, failures = model.features(
-        faces.photos(), aligned=faces.aligned or None if aligned is None else aligned
-    )
-    report(failures, len(faces))
-    return features, faces.take(np.delete(np.arange(len(faces)), list(failures)))
-
-
 def _without(pairs: Pairs, failures: Failures) -> Pairs:
     usable = ~np.isin(np.arange(len(pairs.images)), list(failures))
-    kept, place = usable[pairs.first] & usable[pairs.second], np.cumsum(usable) - 1
+    kept = usable[pairs.first] & usable[pairs.second]
+    place = np.cumsum(usable) - 1
     first, second = place[pairs.first[kept]], place[pairs.second[kept]]
     return replace(
         pairs, first=first, second=second, same=pairs.same[kept], folds=pairs.folds[kept]
@@ -84,10 +67,8 @@ def _without(pairs: Pairs, failures: Failures) -> Pairs:
 def _verify(
     model: FaceModel, features: Tensor, pairs: Pairs, plots: StrPath | None
 ) -> dict[str, Any]:
-    scores, overlap = (
-        open_set.pair_scores(model, features, pairs),
-        open_set.overlap(model, pairs.people),
-    )
+    scores = open_set.pair_scores(model, features, pairs)
+    overlap = coverage.overlap(model, pairs.people)
     result = {"overlap": overlap} | open_set.verification(scores, pairs)
     if plots and result["by_feature"]:
         plot_roc(plots, {name: (x, pairs.same) for name, x in scores.items()}, f"ROC ({overlap})")
@@ -99,8 +80,8 @@ def _evaluate_faces(
     model: FaceModel, faces: Faces, task: str, aligned: bool | None, plots: StrPath | None
 ) -> tuple[dict[str, Any], Tensor]:
     trained = np.isin(faces.fingerprints(), model.photos)
-    known = faces.shows(open_set.was_trained_on(model, faces.people))
-    if known.any() and not trained.any() and open_set.are_numbers(faces.people):
+    known = faces.shows(coverage.was_trained_on(model, faces.people))
+    if known.any() and not trained.any() and coverage.are_numbers(faces.people):
         if task == "auto":
             raise MlffError(
                 "people here have numbers, not names: say with --task closed that they are those "
@@ -118,13 +99,14 @@ def _evaluate_faces(
     result: dict[str, Any] = {}
     unusable = 0
     if len(familiar):
-        features, used = usable_features(model, familiar, aligned)
-        roster, number = Roster(model.people), {name: i for i, name in enumerate(model.people)}
+        features, used = coverage.usable_features(model, familiar, aligned)
+        roster = Roster(model.people)
+        number = {name: i for i, name in enumerate(model.people)}
         labels = torch.tensor([number[str(roster.find(name))] for name in used.people])[used.labels]
         result["closed_set"] = closed_set(model, features, labels)
         unusable += len(familiar) - len(used)
     if can_pair:
-        features, used = usable_features(model, strangers, aligned)
+        features, used = coverage.usable_features(model, strangers, aligned)
         result["verification"] = _verify(model, features, draw_pairs(used), plots)
         result["identification"] = open_set.identification(
             model.network.templates(features), used.labels

@@ -11,29 +11,10 @@ import mlff_kernels as mk
 
 from ..data.faces import Indices
 from ..data.pairs import Pairs
-from ..data.tables import plain_name
 from ..models.model import FaceModel
 from . import metrics
 
 log = logging.getLogger(__name__)
-
-
-def are_numbers(people: set[str] | list[str]) -> bool:
-    return all(name.isdecimal() for name in people)
-
-
-def was_trained_on(model: FaceModel, people: list[str]) -> list[str]:
-    trained = set(map(plain_name, model.people))
-    return [name for name in people if plain_name(name) in trained]
-
-
-def overlap(model: FaceModel, people: set[str] | None) -> str:
-    """Whether a result is one on unseen people, as far as names can tell."""
-    if people is None or are_numbers(people) or are_numbers(model.people):
-        return "overlap unknown"
-    if seen := was_trained_on(model, list(people)):
-        return f"trained on {len(seen)} of these {len(people)} people"
-    return "overlap unknown" if model.pretrained else "unseen people"
 
 
 def pair_scores(model: FaceModel, features: Tensor, pairs: Pairs) -> dict[str, metrics.Scores]:
@@ -72,7 +53,9 @@ def identification(templates: Tensor, labels: Indices) -> dict[str, Any]:
         scores = (probes @ gallery.T).cpu()
         best.append(scores.amax(1))
         ranks.append((scores >= scores.gather(1, columns[:, None])).sum(1))  # a tie counts against
-    top, place, mated = torch.cat(best).numpy(), torch.cat(ranks).numpy(), known.copy()
+    top = torch.cat(best).numpy()
+    place = torch.cat(ranks).numpy()
+    mated = known.copy()
     mated[entries] = False
     sizes = {"gallery": len(entries), "probes": int(mated.sum()), "strangers": int((~known).sum())}
     return sizes | metrics.identification(top[mated], place[mated], top[~known])

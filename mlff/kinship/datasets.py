@@ -118,7 +118,8 @@ def _with_negatives(
     )
     _, family = np.unique(of_photo[parent], return_inverse=True)
     rng = np.random.default_rng(seed)
-    fold, stranger = rng.permutation(family.max() + 1)[family] % FOLDS, np.empty_like(child)
+    fold = rng.permutation(family.max() + 1)[family] % FOLDS
+    stranger = np.empty_like(child)
     for name in np.unique(relation):
         for index in range(FOLDS):
             group = np.flatnonzero((fold == index) & (relation == name))

@@ -28,7 +28,9 @@ def standardise(images: NDArray[np.float32]) -> NDArray[np.float32]:
 
 def _hog(images: NDArray[np.float32]) -> Tensor:
     """Blocks of 2 × 2 cells at three scales, and 6 × 6 patches of the face at half size."""
-    hog, grey, parts = require("skimage.feature", "kinship").hog, standardise(images).mean(3), []
+    hog = require("skimage.feature", "kinship").hog
+    grey = standardise(images).mean(3)
+    parts = []
     for cell in HOG_CELLS:
         inside = slice(SIZE % cell // 2, SIZE - SIZE % cell // 2)
         blocks = [hog(face[inside, inside], 9, (cell, cell), (2, 2), "L1-sqrt") for face in grey]
@@ -68,9 +70,8 @@ def describe(
             return _hog(x)
         if recipe.input == "mlff":
             return _face_features(x, face_model)
-        if (
-            recipe.input == "colour"
-        ):  # rounded, so that only colour is left in it and not rounding error
+        if recipe.input == "colour":
+            # Rounded, so that only colour is left in it and not rounding error.
             return torch.from_numpy(x.mean((1, 2), dtype=float).round(2)).float()[:, None]
         return torch.from_numpy(x / 255).flatten(1)[:, None]
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import mse_loss
 
 from ..errors import require
 
@@ -45,37 +46,40 @@ class Rbfn:
         covariance = activity.mT @ activity / count
         penalty = RIDGE * covariance.diagonal(0, 1, 2).mean() + 1e-12
         covariance += penalty * torch.eye(centres.shape[1])
-        weight = torch.linalg.solve(covariance, activity.mT @ y / count)
+        weight = torch.linalg.solve(covariance, activity.mT @ y / count).contiguous()
         bias = y.mean(1, keepdim=True) - mean @ weight
         network = cls(centres, torch.full_like(mean, beta.log().item()), weight, bias)
+        return network._descend(distances, y, penalty.item(), mean, generator)
 
-        learned = [x.requires_grad_() for x in (network.log_beta, weight, bias)]
+    def _descend(
+        self, distances: Tensor, y: Tensor, penalty: float, mean: Tensor, generator: torch.Generator
+    ) -> Self:
+        """`mean` is the units' mean activity."""
+        learned = [x.requires_grad_() for x in (self.log_beta, self.weight, self.bias)]
         # The error's curvature along w is at most twice the units' summed squares.
         rate = LEARNING_RATE / (1 + mean.square().sum(2).max().item())
         spread = y.var(1, correction=0).sum(1).mean().clamp_min(1e-12).item()
         groups: list[dict[str, Any]] = [
-            {"params": learned[1:]},
-            {"params": learned[:1], "lr": WIDTH_RATE / spread},
+            {"params": [self.log_beta], "lr": WIDTH_RATE / spread},
+            {"params": [self.weight], "weight_decay": 2 * penalty},
+            {"params": [self.bias]},
         ]
-        optimizer = torch.optim.SGD(groups, rate)
+        optimizer = torch.optim.SGD(groups, rate, fused=True)
+        y = y.contiguous()
         with torch.enable_grad():
-            for batch in torch.randint(count, (STEPS, BATCH), generator=generator):
-                error = (
-                    network._read_out(distances[:, batch]) - y[:, batch]
-                ).square().sum() / BATCH
-                (error + penalty * weight.square().sum()).backward()
+            for batch in torch.randint(y.shape[1], (STEPS, BATCH), generator=generator):
+                predicted = self._read_out(distances.index_select(1, batch))
+                (mse_loss(predicted, y.index_select(1, batch), reduction="sum") / BATCH).backward()
                 optimizer.step()
                 optimizer.zero_grad()
-        return cls(centres, *(x.detach() for x in learned))
+        return type(self)(self.centres, *(x.detach() for x in learned))
 
 
 def _cluster(x: Tensor, units: int) -> Tensor:
     kmeans = require("sklearn.cluster", "kinship").KMeans(
         min(units, x.shape[1]), init="random", n_init=1, max_iter=5, random_state=0
     )
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # a flat patch has fewer distinct points than centres
-        return torch.from_numpy(
-            np.stack([kmeans.fit(patch).cluster_centers_ for patch in x.numpy()])
-        )
+    # It warns of a flat patch, which has fewer distinct points than centres.
+    with warnings.catch_warnings(action="ignore"):
+        centres = [kmeans.fit(patch).cluster_centers_ for patch in x.numpy()]
+    return torch.from_numpy(np.stack(centres))

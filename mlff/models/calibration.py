@@ -33,9 +33,8 @@ class Calibration:
                 f"the data is too small for a false-accept rate of {far:g}: that needs "
                 f"{math.ceil(LEAST_ERRORS / far):,} pairs of different people, and it has {pairs:,}"
             )
-        ranks = np.unique(np.geomspace(LEAST_ERRORS, int(far * pairs), 40).round().astype(int))[
-            ::-1
-        ]
+        steps = np.geomspace(LEAST_ERRORS, int(far * pairs), 40)
+        ranks = np.unique(steps.round().astype(int))[::-1]
         tail = np.arctanh(
             scores[: max(LEAST_ERRORS, pairs // 100) + 1].astype(float).clip(-0.9999, 0.9999)
         )

@@ -4,10 +4,8 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
-from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +18,9 @@ from ..data.alignment import CROP, Detector
 from ..data.faces import Indices, Photo
 from ..data.images import Pixels, as_pixels, refuse_blank, resize
 from ..data.sources import is_marked_aligned
-from ..errors import ImageError, MlffError, NoFaceError
+from ..data.threads import map_batches
+from ..devices import choose_device
+from ..errors import ImageError, NoFaceError
 from ..files import StrPath
 from .calibration import Calibration
 from .network import Architecture, FaceNetwork
@@ -32,15 +32,6 @@ DECODED_AT_ONCE = 128
 MODEL_FILE = "model.safetensors"
 Templates = NDArray[np.float32]
 Failures = dict[int, ImageError]
-
-
-def choose_device(name: str | torch.device | None = None) -> torch.device:
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise MlffError(f"device: cannot use {name!r}: {error}") from error
-    return device
 
 
 @dataclass(eq=False)
@@ -104,44 +95,43 @@ class FaceModel:
             refuse_blank(pixels)
         return resize(pixels, self.network.architecture.size)
 
+    def _attempt(self, position: int, image: Any, aligned: bool | None) -> Pixels | ImageError:
+        is_path = isinstance(image, (str, os.PathLike))
+        if is_path and not position and not self.aligned and is_marked_aligned(Path(image)):
+            log.warning("%s is an aligned crop, but the model was trained on whole photos", image)
+        try:
+            return self.prepare(image, aligned)
+        except NoFaceError as error:
+            name = image if is_path or isinstance(image, Photo) else f"image {position}"
+            return NoFaceError(f"{name}: {error}")
+        except ImageError as error:
+            return error
+
     def _feature_batches(
         self, images: Any, aligned: bool | None
     ) -> Iterator[tuple[Tensor, Failures]]:
         single = images.ndim < 4 if hasattr(images, "ndim") else isinstance(images, (str, bytes))
-        images = [images] if single or not isinstance(images, Iterable) else images
-
-        def attempt(numbered: tuple[int, Any]) -> Pixels | ImageError:
-            position, image = numbered
-            is_path = isinstance(image, (str, os.PathLike))
-            if is_path and not position and not self.aligned and is_marked_aligned(Path(image)):
-                log.warning(
-                    "%s is an aligned crop, but the model was trained on whole photos", image
-                )
-            try:
-                return self.prepare(image, aligned)
-            except NoFaceError as error:
-                name = image if is_path or isinstance(image, Photo) else f"image {position}"
-                return NoFaceError(f"{name}: {error}")
-            except ImageError as error:
-                return error
-
-        architecture, done = self.network.architecture, 0
-        # On a CPU, large batches leave the cache, and decoding ahead stalls the network's threads.
-        on_cpu = self.device.type == "cpu"
-        batch = DECODED_AT_ONCE if not on_cpu else 4 if architecture.size >= CROP else 24
-        yield (
-            torch.empty(0, len(self.network.feature_names), architecture.dim, device=self.device),
-            {},
+        numbered = enumerate([images] if single or not isinstance(images, Iterable) else images)
+        # On a CPU, decoding ahead would stall the network's threads.
+        ahead = self.device.type != "cpu"
+        batches = map_batches(
+            lambda x: self._attempt(*x, aligned), numbered, DECODED_AT_ONCE, ahead
         )
-        for results in _map_batches(attempt, enumerate(images), DECODED_AT_ONCE, ahead=not on_cpu):
-            good = [x for x in results if not isinstance(x, ImageError)]
-            failures = {i: x for i, x in enumerate(results, done) if isinstance(x, ImageError)}
-            pixels = np.stack(good or [np.zeros((architecture.size,) * 2 + (3,), np.uint8)])
-            with torch.autocast(self.device.type, enabled=False):
-                parts = torch.from_numpy(pixels).to(self.device).split(batch)
-                features = torch.cat([self.network(part) for part in parts])[: len(good)]
-            done += len(results)
-            yield features, failures
+        yield self._forward([]), {}
+        for index, results in enumerate(batches):
+            placed = enumerate(results, index * DECODED_AT_ONCE)
+            failures = {position: x for position, x in placed if isinstance(x, ImageError)}
+            yield self._forward([x for x in results if not isinstance(x, ImageError)]), failures
+
+    def _forward(self, prepared: list[Pixels]) -> Tensor:
+        architecture, device = self.network.architecture, self.device
+        if not prepared:
+            return torch.empty(0, len(self.network.feature_names), architecture.dim, device=device)
+        pixels = torch.from_numpy(np.stack(prepared)).to(device)
+        in_cache = 4 if architecture.size >= CROP else 24  # images whose activations fit a CPU's
+        parts = pixels.split(in_cache) if pixels.is_cpu else [pixels]
+        with torch.autocast(device.type, enabled=False):
+            return torch.cat([self.network(part) for part in parts])
 
     def fingerprint(self) -> str:
         """Equal for two models only if their templates are. Calibration does not change it."""
@@ -170,21 +160,6 @@ class FaceModel:
         save_tensors(
             path, "face model", info, tensors | prefixed("network", self.network.state_dict())
         )
-
-
-def _map_batches(
-    function: Callable[[Any], Any], items: Iterator[Any], size: int, ahead: bool
-) -> Iterator[list[Any]]:
-    """With `ahead`, threads work on the next batch while the caller has this one."""
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        batches = (pool.map(function, islice(items, size)) for _ in count())
-        started = next(batches)
-        while results := list(started):
-            if ahead:
-                started = next(batches)
-            yield results
-            if not ahead:
-                started = next(batches)
 
 
 def model_file(path: StrPath) -> Path:

@@ -32,7 +32,8 @@ def export_onnx(model: FaceModel, path: StrPath) -> dict[str, Any]:
     with PyTorch on batches of 1, 2 and 7."""
     runtime = require("onnxruntime", "onnx")
     require("onnxscript", "onnx")
-    embedder, size = _Embedder(model.network).eval(), model.network.architecture.size
+    embedder = _Embedder(model.network).eval()
+    size = model.network.architecture.size
     pixels = torch.from_numpy(
         np.random.default_rng(0).integers(256, size=(7, size, size, 3), dtype=np.uint8)
     )

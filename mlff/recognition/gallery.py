@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+
+import mlff_kernels as mk
 
 from ..data.tables import Roster
 from ..errors import MlffError
 from ..files import StrPath
 from ..models.model import FaceModel, Templates
-from .search import search
 
 VERSION, APPLICATION_ID = 1, int.from_bytes(b"MLFF")
 WAIT_SECONDS = 60
@@ -112,10 +114,8 @@ class Gallery:
             if not person.strip() or any(unicodedata.category(x) in ("Cc", "Cs") for x in person):
                 raise MlffError(f"person: got {person!r}, expected a name in printable characters")
         with self._transaction(write=True, create=True) as database:
-            roster, vectors = (
-                Roster(self._counts(database)),
-                (x.astype("<f4").tobytes() for x in templates),
-            )
+            roster = Roster(self._counts(database))
+            vectors = (x.astype("<f4").tobytes() for x in templates)
             rows = (
                 (
                     roster.find(person) or person,
@@ -160,7 +160,8 @@ class Gallery:
             (revision,) = database.execute("SELECT revision FROM gallery").fetchone()
             if not self._loaded or self._loaded[0] != revision:
                 (count,) = database.execute("SELECT count(*) FROM templates").fetchone()
-                people, templates = [], np.empty((count, self.model.template_size), np.float32)
+                people = []
+                templates = np.empty((count, self.model.template_size), np.float32)
                 for row, (person, vector) in zip(
                     templates, database.execute("SELECT person, vector FROM templates"), strict=True
                 ):
@@ -185,7 +186,10 @@ class Gallery:
         calibration = self.model.calibration
         threshold = calibration.threshold(len(people)) if calibration else None
         identities = []
-        scores, places = search(queries, templates, (top - 1) * most_each + 1)
+        count = min(len(people), (top - 1) * most_each + 1)
+        with torch.autocast("cpu", enabled=False):
+            probes = torch.tensor(np.ascontiguousarray(queries, np.float32))
+            scores, places = mk.top_classes(probes, torch.from_numpy(templates), count)
         for row_scores, row_places in zip(scores.tolist(), places.tolist(), strict=True):
             best: dict[str, float] = {}
             for score, place in zip(row_scores, row_places, strict=True):

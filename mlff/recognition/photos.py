@@ -8,8 +8,8 @@ import numpy as np
 
 from ..data.sources import find_images, open_faces
 from ..errors import MlffError
-from ..evaluation import report, usable_features
 from ..files import StrPath, replacing
+from ..models.coverage import report_failures, usable_features
 from ..models.model import FaceModel, Templates
 from .gallery import Gallery
 
@@ -52,7 +52,7 @@ def embed_photos(
 ) -> Embedded:
     paths = list(map(str, expand(photos)))
     templates, failures = model.embed_each(paths, aligned=aligned)
-    report(failures, len(paths))
+    report_failures(failures, len(paths))
     usable = [path for index, path in enumerate(paths) if index not in failures]
     failed = {paths[index]: str(error) for index, error in failures.items()}
     return Embedded(usable, templates, failed, model)

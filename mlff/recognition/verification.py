@@ -9,10 +9,9 @@ import torch
 from ..data.faces import Faces
 from ..data.sources import open_faces
 from ..errors import MlffError
-from ..evaluation import usable_features
-from ..evaluation.open_set import are_numbers, was_trained_on
 from ..files import StrPath
 from ..models.calibration import Calibration
+from ..models.coverage import are_numbers, usable_features, was_trained_on
 from ..models.model import FaceModel
 
 log = logging.getLogger(__name__)
@@ -33,10 +32,8 @@ def verify(
 ) -> Comparison:
     """A model that is not calibrated declares no match."""
     a, b = model.embed([first, second], aligned=aligned)
-    similarity, threshold = (
-        float(a @ b),
-        model.calibration.threshold() if model.calibration else None,
-    )
+    similarity = float(a @ b)
+    threshold = model.calibration.threshold() if model.calibration else None
     return Comparison(similarity, threshold, threshold is not None and similarity > threshold)
 
 
@@ -56,12 +53,12 @@ def calibrate(
             f"calibration needs people the model was not trained on; found {len(faces.people)}"
         )
     rng = np.random.default_rng(0)
-    chosen = rng.permutation(np.flatnonzero(faces.shuffled_places(rng) < MOST_PHOTOS_EACH))[
-        :MOST_PHOTOS
-    ]
+    eligible = np.flatnonzero(faces.shuffled_places(rng) < MOST_PHOTOS_EACH)
+    chosen = rng.permutation(eligible)[:MOST_PHOTOS]
     features, faces = usable_features(model, faces.take(chosen), aligned)
 
-    templates, labels = model.network.templates(features).cpu(), torch.from_numpy(faces.labels)
+    templates = model.network.templates(features).cpu()
+    labels = torch.from_numpy(faces.labels)
     scores, same = templates @ templates.T, labels[:, None] == labels
     people = len(labels.unique())
     model.calibration = Calibration.fit(scores[(~same).triu(1)].numpy(), people, far)

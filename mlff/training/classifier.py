@@ -26,12 +26,10 @@ class Classifier:
     def __init__(
         self, classes: int, dim: int, share: float, weight_decay: float, cluster: Cluster
     ) -> None:
-        self.classes, self.share, self.weight_decay, self.cluster = (
-            classes,
-            share,
-            weight_decay,
-            cluster,
-        )
+        self.classes = classes
+        self.share = share
+        self.weight_decay = weight_decay
+        self.cluster = cluster
         if not cluster.shard(classes, cluster.size - 1):
             raise MlffError(
                 f"{classes} people cannot be shared by {cluster.size} processes; use fewer"

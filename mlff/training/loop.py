@@ -69,6 +69,13 @@ def _reporter(run: Path, trainer: Trainer, first: int) -> Iterator[Callable[[int
         yield report
 
 
+def _is_finite(trainer: Trainer) -> bool:
+    """Whether the weights and optimiser state of every process are."""
+    state = trainer.replicated_state() | trainer.sharded_state()
+    zero_or_nan = torch.stack([x.sum() * 0.0 for x in state.values()]).sum()
+    return bool(trainer.cluster.sum(zero_or_nan).isfinite())
+
+
 def run_steps(
     run: Path,
     trainer: Trainer,
@@ -100,15 +107,7 @@ def run_steps(
             check(math.isfinite(loss), done)
             report(done, loss)
             if stop or due or done == trainer.steps:
-                state = trainer.replicated_state() | trainer.sharded_state()
-                check(
-                    bool(
-                        cluster.sum(
-                            torch.stack([x.sum() * 0.0 for x in state.values()]).sum()
-                        ).isfinite()
-                    ),
-                    done,
-                )
+                check(_is_finite(trainer), done)
                 save(done)
                 saved_at = time.monotonic()
             if stop and done < trainer.steps:

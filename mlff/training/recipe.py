@@ -10,6 +10,7 @@ import torch
 from ..data.alignment import CROP
 from ..data.augment import Augmentation
 from ..data.faces import Faces
+from ..devices import fast_precision
 from ..errors import ImageError, MlffError
 from ..models.backbones import BUILT_IN
 from ..models.network import Architecture
@@ -21,6 +22,7 @@ AUGMENTATION = Augmentation(
     degrees=5, zoom=0.06, shift=0.035, light=0.4, tint=0.15, shade=0.3, grey=0.2, erase=0.4
 )
 LARGE_SET = 50_000  # photos, from which a GPU gets a larger backbone
+MANY_PEOPLE = 1000  # from which a small backbone gets wider features
 
 
 def looks_aligned(faces: Faces) -> bool:
@@ -46,13 +48,6 @@ def looks_aligned(faces: Faces) -> bool:
     return False
 
 
-def fast_precision(device: torch.device) -> str:
-    if device.type == "cuda":
-        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
-    native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
-    return "bfloat16" if native else "float32"
-
-
 def is_small(backbone: str) -> bool:
     return backbone == "compact" or backbone.startswith("lightcnn")
 
@@ -75,7 +70,7 @@ def resolve(settings: Settings, faces: Faces, device: torch.device) -> Settings:
     defaults: dict[str, Any] = {
         "backbone": backbone,
         "size": (74 if aligned else 64) if small else CROP,
-        "dim": 128 if small else 512,
+        "dim": 512 if not small else 384 if len(faces.people) >= MANY_PEOPLE else 128,
         "epochs": max(20, min(80, 130_000 // photos)),
         "batch_size": 512 if on_gpu and large else 64 if photos > 1000 else 32,
         "learning_rate": 1e-3 if trained and not settings.freeze else 5e-3 if gentle else 1.5e-2,

@@ -1,11 +1,9 @@
 """`train`: from a data set to a run's folder."""
 
-import ctypes
 import fcntl
 import hashlib
 import json
 import logging
-import platform
 import time
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -20,10 +18,12 @@ import mlff_kernels as mk
 from ..data.faces import Faces
 from ..data.loading import Loader
 from ..data.sources import keep_people, open_faces
+from ..devices import choose_device
 from ..errors import MlffError
 from ..evaluation.closed_set import closed_set
 from ..files import StrPath, replacing
-from ..models.model import MODEL_FILE, FaceModel, choose_device
+from ..models.model import MODEL_FILE, FaceModel
+from ..process import reuse_freed_memory
 from . import checkpoints
 from .cluster import Cluster, join
 from .loop import run_steps
@@ -64,16 +64,8 @@ def train(
         stack.enter_context(
             torch.random.fork_rng([cluster.device] if cluster.device.type == "cuda" else [])
         )
-        _reuse_freed_memory()
+        reuse_freed_memory()
         return _train(faces, run, chosen, cluster, checkpoint)
-
-
-def _reuse_freed_memory() -> None:
-    """glibc would hand each step's activations back to the system, and fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
 def _claim(run: Path, resume: bool, stack: ExitStack) -> None:
@@ -86,9 +78,8 @@ def _claim(run: Path, resume: bool, stack: ExitStack) -> None:
     except (BlockingIOError, PermissionError):
         raise MlffError(f"{run}: another process is training into this folder") from None
     checkpoint = checkpoints.latest(run)
-    if not (resume and checkpoint) and any(
-        (run / name).exists() for name in (MODEL_FILE, METRICS_FILE)
-    ):
+    finished = (run / MODEL_FILE).exists() or (run / METRICS_FILE).exists()
+    if finished and not (resume and checkpoint):
         raise MlffError(f"{run}: this folder holds a finished run; name another with --out")
     if not resume and (checkpoint or (run / CONFIG_FILE).exists()):
         raise MlffError(
@@ -108,6 +99,7 @@ def _train(
     faces: Faces, run: Path, settings: Settings, cluster: Cluster, checkpoint: Path | None
 ) -> dict[str, Any]:
     started = time.monotonic()
+    # The defaults follow the photos that are listed; the real split waits for which are readable.
     settings = resolve(settings, _split(faces, settings)[0], cluster.device)
     backends = mk.available_backends(cluster.device, getattr(torch, str(settings.precision)))
     if settings.backend not in ("auto", *backends):
@@ -143,9 +135,8 @@ def _train(
     )
     if cluster.rank:
         return {}
-    if (
-        first == trainer.steps and (run / METRICS_FILE).exists()
-    ):  # its model may be calibrated by now
+    # A finished run's model is not written again: it may be calibrated by now.
+    if first == trainer.steps and (run / METRICS_FILE).exists():
         return json.loads((run / METRICS_FILE).read_text()) | {"resumed_from_step": first}
 
     weight = trainer.classifier.weight

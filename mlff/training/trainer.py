@@ -1,28 +1,22 @@
 """One training step, for any method and any number of processes."""
 
 from contextlib import nullcontext
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
-
-import mlff_kernels as mk
 
 from ..data.faces import Indices
 from ..errors import MlffError
 from ..models.backbones.timm import TimmBackbone
-from ..models.insightface import load_insightface
-from ..models.network import FaceNetwork
 from ..models.storage import prefixed
 from .classifier import Classifier
 from .cluster import Cluster
+from .objective import IGNORED, Objective
 from .optimizers import NetworkOptimizers, schedule
-from .recipe import AUGMENTATION, architecture_of
+from .recipe import AUGMENTATION
 from .settings import Settings
-
-IGNORED = -100
 
 
 def seed_from(*numbers: int) -> np.random.Generator:
@@ -33,64 +27,15 @@ def seed_from(*numbers: int) -> np.random.Generator:
     return rng
 
 
-class Objective(nn.Module):
-    """Everything that each process has a copy of, from pixels to the summed loss."""
-
-    def __init__(self, settings: Settings, classes: int, cluster: Cluster, fresh: bool) -> None:
-        super().__init__()
-        self.settings, self.group = settings, cluster.group
-        self.network = FaceNetwork(
-            architecture_of(settings), settings.dropout, settings.pretrained and fresh
-        )
-        if settings.weights and fresh:
-            load_insightface(self.network, settings.weights)
-        if settings.freeze:
-            self.network.backbone.eval().requires_grad_(False)
-        if self.network.fuses:
-            self.network.fusion.backend = settings.backend
-        if settings.method == "center-loss":
-            self.centers = nn.Parameter(0.01 * torch.randn(classes, self.network.architecture.dim))
-
-    def forward(
-        self, pixels: Tensor, class_weight: Tensor, labels: Tensor, people: Tensor
-    ) -> Tensor:
-        """`labels` number the rows of the sampled class weights, and `people` number everyone."""
-        settings, features = self.settings, self.network(pixels)
-        options: dict[str, Any] = {
-            "scale": settings.scale,
-            "margin": 0 if settings.method == "center-loss" else settings.margin,
-            "kind": settings.margin_kind,
-            "reduction": "sum",
-            "backend": "auto" if settings.backend == "cuda" else settings.backend,
-            "process_group": self.group,
-        }
-        if self.network.fuses:
-            return mk.mlff_loss(
-                features, self.network.decision_center, class_weight, labels, **options
-            )
-        loss = mk.margin_loss(features[:, 0], class_weight, labels, **options)
-        if settings.method == "center-loss":
-            distance = (
-                (mk.reference.normalize(features[:, 0].float()) - self.centers[people])
-                .square()
-                .sum(1)
-            )
-            loss = loss + settings.center_weight / 2 * (distance * (labels != IGNORED)).sum()
-        return loss
-
-
 class Trainer:
-    """With `fresh` false, no starting weights are fetched: a checkpoint will replace them."""
+    """`settings` have been resolved, `labels` are the training photos', and `fresh` is as in
+    `Objective`."""
 
     def __init__(
         self, settings: Settings, labels: Indices, cluster: Cluster, fresh: bool = True
     ) -> None:
-        assert (
-            settings.batch_size
-            and settings.epochs
-            and settings.precision
-            and settings.weight_decay is not None
-        )
+        assert settings.batch_size and settings.epochs and settings.precision
+        assert settings.weight_decay is not None
         self.settings, self.labels, self.cluster = settings, labels, cluster
         self.batch_size = min(settings.batch_size, len(labels))
         self.steps_per_epoch = len(labels) // self.batch_size  # the rest differ from epoch to epoch
@@ -102,7 +47,7 @@ class Trainer:
             )
         classes = int(labels.max()) + 1
         seed_from(settings.seed, 0)
-        self.objective = Objective(settings, classes, cluster, fresh).to(cluster.device)
+        self.objective = Objective(settings, classes, cluster.group, fresh).to(cluster.device)
         self.network = self.objective.network
         seed_from(settings.seed, 1, cluster.rank)
         dim = self.network.architecture.dim
@@ -124,10 +69,8 @@ class Trainer:
         """The photos of a step, over all processes."""
         epoch, place = divmod(step, self.steps_per_epoch)
         if self._order[0] != epoch:
-            self._order = (
-                epoch,
-                np.random.default_rng((self.settings.seed, 2, epoch)).permutation(len(self.labels)),
-            )
+            rng = np.random.default_rng((self.settings.seed, 2, epoch))
+            self._order = epoch, rng.permutation(len(self.labels))
         return self._order[1][place * self.batch_size :][: self.batch_size]
 
     def mine(self, batch: Indices) -> Indices:
@@ -138,42 +81,36 @@ class Trainer:
 
     def step(self, step: int, pixels: Tensor, readable: Tensor) -> Tensor:
         """Trains on this process's part of `batch(step)`; returns its part of the mean loss."""
-        settings, device = self.settings, self.cluster.device
-        rng, people = (
-            seed_from(settings.seed, 3, step, self.cluster.rank),
-            self.labels[self.batch(step)],
-        )
+        settings, device, passes = self.settings, self.cluster.device, self.settings.accumulate
+        rng = seed_from(settings.seed, 3, step, self.cluster.rank)
+        people = self.labels[self.batch(step)]
         pixels = pixels.to(device, non_blocking=True)
         if settings.augment:
             pixels = AUGMENTATION(pixels)
         total = torch.zeros((), device=device)
         with self.classifier.for_step(people, rng) as (weight, labels, class_optimizer):
-            own = (
+            inputs = (
+                pixels,
                 torch.from_numpy(self.mine(labels)).where(readable, IGNORED),
                 torch.from_numpy(self.mine(people)),
             )
-            parts = (
-                x.to(device, non_blocking=True).tensor_split(settings.accumulate)
-                for x in (pixels, *own)
-            )
-            for done, (x, *targets) in enumerate(zip(*parts, strict=True), 1):
-                wait = (
-                    self._parallel.no_sync()
-                    if self._parallel and done < settings.accumulate
-                    else nullcontext()
-                )
-                with wait:
-                    with torch.autocast(
-                        device.type, self.dtype, enabled=self.dtype is not torch.float32
-                    ):
-                        loss = (self._parallel or self.objective)(
-                            x, weight, *targets
-                        ) / self.batch_size
-                    # Gradients are averaged over the processes, and their losses are to be added.
-                    self.scaler.scale(loss * self.cluster.size).backward()
-                total += loss.detach()
+            parts = (x.to(device, non_blocking=True).tensor_split(passes) for x in inputs)
+            for done, part in enumerate(zip(*parts, strict=True), 1):
+                total += self._differentiate(weight, *part, last=done == passes)
             self._update([*self.optimizers.all, class_optimizer], weight, self.learning_rate(step))
         return total
+
+    def _differentiate(
+        self, weight: Tensor, pixels: Tensor, *targets: Tensor, last: bool
+    ) -> Tensor:
+        """One pass. The processes exchange gradients only in the last."""
+        objective, half = self._parallel or self.objective, self.dtype is not torch.float32
+        with self._parallel.no_sync() if self._parallel and not last else nullcontext():
+            with torch.autocast(self.cluster.device.type, self.dtype, enabled=half):
+                loss = objective(pixels, weight, *targets) / self.batch_size
+            # Gradients are averaged over the processes, and their losses are to be added.
+            self.scaler.scale(loss * self.cluster.size).backward()
+        return loss.detach()
 
     def _update(self, optimizers: list[torch.optim.Optimizer], weight: Tensor, rate: float) -> None:
         self.optimizers.take_gradients()

@@ -117,7 +117,7 @@ def reference_gradients(
     inputs: Sequence[Tensor | None],
     needs: Sequence[bool],
     grads: Sequence[Tensor],
-) -> list[Tensor | None]:
+) -> tuple[Tensor | None, ...]:
     """Gradients by autograd through an eager function, differentiable if grad mode is on."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
@@ -129,4 +129,4 @@ def reference_gradients(
         found = iter(
             torch.autograd.grad(function(*views), wanted, grads, create_graph=create_graph)
         )
-    return [next(found) if need else None for need in needs]
+    return tuple(next(found) if need else None for need in needs)

@@ -27,7 +27,8 @@ def multiply_tile(
     `rows` [R, 1] and `cols` [1, C] point to the starts of a's rows and b's columns.
     """
     i = tl.arange(0, DEPTH)
-    a, b = rows + i[None, :].to(tl.int64) * a_step, cols + i[:, None].to(tl.int64) * b_step
+    a = rows + i[None, :].to(tl.int64) * a_step
+    b = cols + i[:, None].to(tl.int64) * b_step
     sums = tl.zeros((rows.shape[0], cols.shape[1]), tl.float32)
     for done in range(0, depth, DEPTH):
         inside = i < depth - done

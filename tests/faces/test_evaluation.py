@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import mlff
 from mlff.data.pairs import draw_pairs
 from mlff.evaluation import metrics, open_set
+from mlff.models import coverage
 
 pytest.importorskip("sklearn")
 
@@ -86,11 +87,11 @@ def test_unseen_people(cli, run, model, strangers, tmp_path):
 
 def test_overlap(model):
     assert (
-        open_set.overlap(model, {model.people[0].upper(), "Bo"}) == "trained on 1 of these 2 people"
+        coverage.overlap(model, {model.people[0].upper(), "Bo"}) == "trained on 1 of these 2 people"
     )
-    assert open_set.overlap(model, {"1", "2"}) == "overlap unknown"
+    assert coverage.overlap(model, {"1", "2"}) == "overlap unknown"
     model.pretrained = True
-    assert open_set.overlap(model, {"Al", "Bo"}) == "overlap unknown"
+    assert coverage.overlap(model, {"Al", "Bo"}) == "overlap unknown"
 
 
 def test_bin_file_with_a_broken_image(model, strangers, tmp_path):

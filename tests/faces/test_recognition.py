@@ -8,7 +8,6 @@ import torch
 
 import mlff
 from mlff.models.calibration import Calibration
-from mlff.recognition import search
 
 
 def random_templates(count, size=160, seed=0):
@@ -132,16 +131,18 @@ def test_writer_killed_halfway(model, tmp_path):
     assert gallery.people() == {"Al": 1}
 
 
-@pytest.mark.parametrize("count", [1, 3, 40])
-@pytest.mark.parametrize("k", [1, 9, 900])
-def test_search_is_exact(monkeypatch, k, count):
-    monkeypatch.setattr(search, "BLOCK_QUERIES", 16)
-    monkeypatch.setattr(search, "BLOCK_SCORES", 2100)
-    queries, templates = random_templates(count, seed=1), random_templates(701)
-    expected = torch.from_numpy(queries.astype(float) @ templates.T).topk(min(k, 701))
-    scores, places = search.search(queries, templates, k)
-    torch.testing.assert_close(scores, expected.values.float())
-    assert torch.equal(places[:, :9], expected.indices[:, :9])
+@pytest.mark.parametrize("top", [1, 9, 900])
+def test_matching_is_exact_even_under_autocast(model, tmp_path, top):
+    queries, templates = random_templates(40, seed=1), random_templates(700)
+    gallery = mlff.Gallery(tmp_path / "gallery.db", model)
+    gallery.add([f"person {i // 7}" for i in range(700)], templates)
+    best = (queries.astype(float) @ templates.T).reshape(40, 100, 7).max(2)
+    with torch.autocast("cpu"):
+        identities = gallery.match(queries, top)
+    for identity, scores in zip(identities, best, strict=True):
+        names, found = zip(*identity.candidates, strict=True)
+        assert names == tuple(f"person {i}" for i in np.argsort(-scores)[:top])
+        np.testing.assert_allclose(found, np.sort(scores)[::-1][:top], atol=1e-6)
 
 
 def test_export(cli, run, model, tmp_path):

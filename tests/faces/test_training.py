@@ -30,28 +30,22 @@ def loss_curve(steps=30, **settings):
         faces.labels,
         CPU,
     )
-    pixels, readable = (
-        torch.from_numpy(faces.store.pixels),
-        torch.ones(trainer.batch_size, dtype=torch.bool),
-    )
+    pixels = torch.from_numpy(faces.store.pixels)
+    readable = torch.ones(trainer.batch_size, dtype=torch.bool)
     return np.array([trainer.step(i, pixels[trainer.batch(i)], readable) for i in range(steps)])
 
 
 def test_fused_and_eager_training_follow_one_curve():
     """In float64, since a deep network soon magnifies float32's rounding whatever the kernel."""
     faces = synthetic_faces(7, 4, size=16)
-    x, labels = (
-        torch.from_numpy(faces.store.pixels).double() / 127.5 - 1,
-        torch.from_numpy(faces.labels),
-    )
+    x = torch.from_numpy(faces.store.pixels).double() / 127.5 - 1
+    labels = torch.from_numpy(faces.labels)
 
     def curve(backend, loss_of):
         torch.manual_seed(0)
         network = FaceNetwork(Architecture(size=16, dim=32)).double()
-        network.fusion.backend, weight = (
-            backend,
-            torch.randn(7, 32, dtype=torch.float64, requires_grad=True),
-        )
+        network.fusion.backend = backend
+        weight = torch.randn(7, 32, dtype=torch.float64, requires_grad=True)
         optimizer = torch.optim.SGD([*network.parameters(), weight], lr=3e-4, momentum=0.9)
         for _ in range(30):
             optimizer.zero_grad()
@@ -60,10 +54,8 @@ def test_fused_and_eager_training_follow_one_curve():
             optimizer.step()
             yield loss.item()
 
-    fused, eager = (
-        list(curve("cpu", mk.mlff_loss)),
-        list(curve("reference", mk.reference.mlff_loss)),
-    )
+    fused = list(curve("cpu", mk.mlff_loss))
+    eager = list(curve("reference", mk.reference.mlff_loss))
     np.testing.assert_allclose(fused, eager, rtol=1e-8)
     assert fused[-1] < 0.1 * fused[0]
 

@@ -28,7 +28,7 @@ class CrossEntropy(torch.autograd.Function):
         target, lse, labels, slopes = ctx.saved_tensors
         if backward_needs_reference(*grads):
             found = reference_gradients(
-                lambda *scores: reference.loss_from_scores(*scores, labels, *ctx.options),
+                lambda x, y: reference.loss_from_scores(x, y, labels, *ctx.options),
                 (target, lse),
                 ctx.needs_input_grad[:2],
                 grads,

@@ -63,7 +63,8 @@ def sharded_scores(
     labels = _gather(labels, counts, group)
     check_label_values(labels, sum(shards), ignore_index)  # on every process, so that none hangs
     local = labels - sum(shards[:rank])
-    ignored, known = labels == ignore_index, (labels >= 0) & (labels < sum(shards))
+    ignored = labels == ignore_index
+    known = (labels >= 0) & (labels < sum(shards))
     mine = (local >= 0) & (local < classes) & ~ignored
     local = torch.where(mine, local, torch.where(known | ignored, ELSEWHERE, classes))
 

@@ -72,11 +72,10 @@ def backward(tensors: Sequence[Tensor], scale: float, dtype: torch.dtype) -> Non
         cdiv(min(classes, CHUNK_BYTES // (count * dtype.itemsize) or 1), WIDEST_TILE) * WIDEST_TILE
     )
     row_tiles = cdiv(count, tile_rows(dtype))
-    operand, grad_products = rows.to(dtype), rows.new_empty((count, step), dtype=dtype)
-    radial, row_parts = (
-        rows.new_empty((row_tiles, step)),
-        rows.new_empty((parts_for(count, d, step), count, d)),
-    )
+    operand = rows.to(dtype)
+    grad_products = rows.new_empty((count, step), dtype=dtype)
+    radial = rows.new_empty((row_tiles, step))
+    row_parts = rows.new_empty((parts_for(count, d, step), count, d))
 
     def run_chunk(first: int, size: int) -> None:
         weight, grad = class_weight[first : first + size], grad_products[:, :size]

@@ -47,7 +47,8 @@ def top_classes(
 def _block_by_block(rows: Tensor, class_weight: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """In plain PyTorch, for any device."""
     step = max(k, BLOCK_VALUES // max(*rows.shape, 1))
-    best, classes = rows[:, :0], rows.new_empty((len(rows), 0), dtype=torch.int64)
+    best = rows[:, :0]
+    classes = rows.new_empty((len(rows), 0), dtype=torch.int64)
     for first in range(0, len(class_weight), step):
         weight = reference.widen(class_weight[first : first + step])
         scores = reference.widen(rows @ weight.T).div_(reference.lengths(weight).T)

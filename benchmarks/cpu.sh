@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# Measures everything that docs/performance.md has tables for, on the CPU, and rewrites them.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+run=(python -m pytest --benchmark-only --results=benchmarks/results.json --shape-seed="$RANDOM")
+
+"${run[@]}" benchmarks
+OMP_NUM_THREADS=1 "${run[@]}" benchmarks/test_interfaces.py
+# The peers are held to AVX2 as well.
+MLFF_CPU_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2 \
+  "${run[@]}" benchmarks/test_interfaces.py
+python -m benchmarks.report
