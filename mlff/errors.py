@@ -1,6 +1,8 @@
 """Failures that a user can cause and mend. The command line prints them as one line."""
 
 import importlib
+import shlex
+import sys
 from types import ModuleType
 
 
@@ -16,11 +18,14 @@ class NoFaceError(ImageError):
     """The detector found no face in a photo."""
 
 
+def install_hint(extra: str) -> str:
+    """Naming this interpreter makes pip find the MLFF that is installed, and add to it."""
+    return shlex.join([sys.executable, "-m", "pip", "install", f"mlff[{extra}]"])
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Imports an optional dependency, or names the extra that installs it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise MlffError(
-            f"this needs {error.name}; in MLFF's folder, run: pip install '.[{extra}]'"
-        ) from error
+        raise MlffError(f"this needs {error.name}; run: {install_hint(extra)}") from error

@@ -1,14 +1,11 @@
 // class_scores, forward and backward: each row's score for its own class, and the log-sum-exp of
 // its scaled scores for all the others.
-//
-// Scores are computed as classes x rows. The class weights are then the left operand, which needs
-// no packing, and sums over classes run down the vectors' lanes instead of across them.
 #pragma once
 
 #include <cmath>
 #include <limits>
 
-#include "lengths.h"
+#include "cosines.h"
 #include "product_gradients.h"
 
 namespace mlff::MLFF_ISA {
@@ -48,8 +45,7 @@ void scores_forward(const ScoreForward& call, int available) {
 
   Workspace workspace;
   const Labels<Real> labels(workspace, call);
-  const Product<E> product(workspace, threads, call.rows.transposed(), 1);
-  const PerThread<Real> inverse(workspace, threads, 1, kBlockRows);
+  const Cosines<E> cosines(workspace, threads, call.rows, weight);
   // For each row, over the classes that a thread has seen: the sum of exp(score - peak).
   const PerThread<Real> peaks(workspace, threads, 1, rows), sums(workspace, threads, 1, rows);
   const PerThread<Real> targets(workspace, threads, 1, rows);
@@ -60,15 +56,8 @@ void scores_forward(const ScoreForward& call, int available) {
 #pragma omp parallel num_threads(threads)
   {
     Real *const peak = peaks.mine().data, *const sum = sums.mine().data;
-    Real *const target = targets.mine().data, *const inverse_norm = inverse.mine().data;
-    Index first_class = 0;
-    const auto begin = [&](Range classes, Lookahead& lookahead) {
-      first_class = classes.begin;
-      inverse_norms(weight.row_range(classes.begin, classes.size), inverse_norm);
-      lookahead = rows_ahead(weight, classes.end(), kBlockRows);
-    };
-    const auto finish = [&](const Tile<Real>& tile) {
-      const Real* factor = inverse_norm + (tile.row - first_class);
+    Real* const target = targets.mine().data;
+    cosines.run([&](const Tile<Real>& tile, const Real* factor) {
       if (!tile.col)
         std::memcpy(call.inverse_norms.at(0, tile.row), factor, tile.rows * sizeof(Real));
       for (Index col = 0; col < tile.cols; col += kLanes<Real>) {
@@ -91,9 +80,7 @@ void scores_forward(const ScoreForward& call, int available) {
         store(peak + row, top);
         store(target + row, own);
       }
-    };
-    product.pack();
-    product.multiply(Crew::team(), weight, {}, {}, begin, finish);
+    });
   }
 
   Real *peak = peaks.of(0).data, *sum = sums.of(0).data;

@@ -1,13 +1,10 @@
 // top_classes: each row's k best scores, picked from the tiles of the product as they finish.
-//
-// As in margin.h, scores are computed as classes x rows, so one comparison serves a vector of rows.
 #pragma once
 
 #include <algorithm>
 #include <limits>
 
-#include "lengths.h"
-#include "product.h"
+#include "cosines.h"
 
 namespace mlff::MLFF_ISA {
 
@@ -94,37 +91,27 @@ void top_classes(const Ranking& call, int available) {
   const int threads = team_size(available, weight.rows, weight.cols, most(rows, kLanes<Real>));
 
   Workspace workspace;
-  const Product<E> product(workspace, threads, call.rows.transposed(), 1);
-  const PerThread<Real> inverse(workspace, threads, 1, kBlockRows);
+  const Cosines<E> cosines(workspace, threads, call.rows, weight);
   const Shortlists<Real> shortlists(workspace, threads, rows, k);
 
 #pragma omp parallel num_threads(threads)
   {
     const int thread = omp_get_thread_num();
     const Real* const floors = shortlists.floors(thread);
-    Real* const inverse_norm = inverse.mine().data;
-    Index first_class = 0;
-    const auto begin = [&](Range classes, Lookahead& lookahead) {
-      first_class = classes.begin;
-      inverse_norms(weight.row_range(classes.begin, classes.size), inverse_norm);
-      lookahead = rows_ahead(weight, classes.end(), kBlockRows);
-    };
-    const auto finish = [&](const Tile<Real>& tile) {
+    cosines.run([&](const Tile<Real>& tile, const Real* factor) {
       for (Index col = 0; col < tile.cols; col += kLanes<Real>) {
         const Index row = tile.col + col;
         const unsigned real_rows = lane_bits(first_lanes<Real>(tile.cols - col));
-        for (Index i = 0, label = tile.row; i < tile.rows; ++i, ++label) {
-          const Vec<Real> scores = load(tile.values[i] + col) * inverse_norm[label - first_class];
+        for (Index i = 0; i < tile.rows; ++i) {
+          const Vec<Real> scores = load(tile.values[i] + col) * factor[i];
           unsigned better = ~lane_bits(scores <= load(floors + row)) & real_rows;
           for (; better; better &= better - 1) {
             const int lane = __builtin_ctz(better);
-            shortlists.offer(thread, row + lane, {scores[lane], label});
+            shortlists.offer(thread, row + lane, {scores[lane], tile.row + i});
           }
         }
       }
-    };
-    product.pack();
-    product.multiply(Crew::team(), weight, {}, {}, begin, finish);
+    });
 #pragma omp barrier
 #pragma omp for schedule(static) nowait
     for (Index row = 0; row < rows; ++row) {

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from ..errors import ImageError, NoFaceError
+from ..errors import ImageError, NoFaceError, install_hint
 from ..files import StrPath
 
 Pixels = NDArray[np.uint8]
@@ -32,7 +32,11 @@ def _decoding(name: str) -> Iterator[None]:
         yield
     except UnidentifiedImageError:
         heic = name.lower().endswith((".heic", ".heif")) and "HEIF" not in FORMATS
-        hint = "HEIC needs pip install '.[heic]'" if heic else "it is empty or in no known format"
+        hint = (
+            f"for HEIC, run: {install_hint('heic')}"
+            if heic
+            else "it is empty or in no known format"
+        )
         raise ImageError(f"{name}: cannot read the image: {hint}") from None
     except Exception as error:  # decoders raise many kinds on damaged input
         cause = getattr(error, "strerror", None) or error

@@ -12,7 +12,7 @@ from ..data.faces import Faces
 from ..data.pairs import Pairs, draw_pairs, read_bin_pairs, read_lfw_pairs
 from ..data.sources import open_faces
 from ..data.tables import Roster
-from ..errors import MlffError
+from ..errors import MlffError, require
 from ..files import StrPath
 from ..models import coverage
 from ..models.model import FaceModel, Failures
@@ -36,12 +36,15 @@ def evaluate(
     """
     if task not in ("auto", "closed", "open"):
         raise MlffError(f"task: got {task!r}, expected auto, closed or open")
+    if plots:
+        require("matplotlib", "plots")
     if isinstance(data, Faces) or not (pairs or Path(data).suffix.lower() == ".bin"):
         if pairs:
             raise MlffError("pairs: they refer to files, so the data must be a folder")
         faces = data if isinstance(data, Faces) else open_faces(data)
         result, features = _evaluate_faces(model, faces, task, aligned, plots)
     else:
+        require("sklearn", "eval")  # before the photos are embedded, which takes long
         listed = read_lfw_pairs(Path(pairs), Path(data)) if pairs else read_bin_pairs(Path(data))
         features, failures = model.features(listed.images, aligned=aligned if pairs else True)
         coverage.report_failures(failures, len(listed.images))
@@ -96,6 +99,8 @@ def _evaluate_faces(
             f"nothing to evaluate: the model trained on {trained.sum()} of {len(faces)} photos; "
             "it needs new photos of its people, or several photos each of other people"
         )
+    if can_pair:
+        require("sklearn", "eval")
     result: dict[str, Any] = {}
     unusable = 0
     if len(familiar):

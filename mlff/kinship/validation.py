@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from ..data.alignment import Detector
-from ..errors import MlffError
+from ..errors import MlffError, require
 from ..evaluation.metrics import Flags, Scores, best_threshold, standard_error
 from ..evaluation.plots import plot_roc
 from ..files import StrPath
@@ -91,6 +91,8 @@ def evaluate(
     plots: StrPath | None = None,
 ) -> dict[str, Any]:
     """Each method's accuracy by relation. "accuracy" is the first method's mean over them."""
+    if plots:
+        require("matplotlib", "plots")
     recipes = {name: recipe_for(name, input, face_model) for name in methods}
     pairs = open_pairs(data, Detector(detector), grey_ub=face_model is None, seed=seed)
     described: dict[str, Tensor] = {}

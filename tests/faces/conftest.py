@@ -31,6 +31,17 @@ def strangers(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def families(tmp_path_factory):
+    """A list of 30 generated families, each a parent with two children."""
+    folder = tmp_path_factory.mktemp("families")
+    for index, pixels in enumerate(synthetic_faces(30, 3, size=64).store.pixels):
+        Image.fromarray(pixels).save(folder / f"{index}.png")
+    rows = [f"{i + child}.png;{i}.png\n" for i in range(0, 90, 3) for child in (1, 2)]
+    (folder / "pairs.csv").write_text("Child;Parent\n" + "".join(rows))
+    return folder / "pairs.csv"
+
+
+@pytest.fixture(scope="session")
 def finished_run(people, tmp_path_factory):
     run = tmp_path_factory.mktemp("run")
     mlff.train(people, run, **TINY | {"epochs": 25})

@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 from mlff import kinship
 from mlff.data.alignment import Detector
@@ -15,17 +14,6 @@ from mlff.kinship.rbfn import Rbfn
 
 pytest.importorskip("sklearn")
 pytest.importorskip("skimage")
-
-
-@pytest.fixture(scope="module")
-def families(tmp_path_factory):
-    """A list of 30 generated families, each a parent with two children."""
-    folder = tmp_path_factory.mktemp("families")
-    for index, pixels in enumerate(synthetic_faces(30, 3, size=64).store.pixels):
-        Image.fromarray(pixels).save(folder / f"{index}.png")
-    rows = [f"{i + child}.png;{i}.png\n" for i in range(0, 90, 3) for child in (1, 2)]
-    (folder / "pairs.csv").write_text("Child;Parent\n" + "".join(rows))
-    return folder / "pairs.csv"
 
 
 def test_network_is_the_papers_formula_and_learns_its_widths():
