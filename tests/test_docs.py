@@ -2,12 +2,18 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
+from PIL import Image
+
+from mlff.cli import main
+from mlff.data.synthetic import synthetic_faces
 
 ROOT = Path(__file__).parents[1]
 
@@ -16,12 +22,48 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/operators.md"])
-def test_operator_examples(page):
+def test_the_readmes_swap():
+    names = {}
+    exec("\n".join(blocks("README.md", "python")), names)
+    torch.testing.assert_close(names["after"], names["before"])
+
+
+def test_operator_examples():
     pytest.importorskip("pytorch_metric_learning")
     names = {}
-    exec("\n".join(blocks(page, "python")), names)
+    exec("\n".join(blocks("docs/operators.md", "python")), names)
     assert names["features"].grad.abs().sum() > 0
+
+
+@pytest.mark.parametrize("page", ["training", "kinship"])
+def test_commands(page, tmp_path, monkeypatch):
+    """They run with small inputs under the names that the page uses."""
+    for module in "matplotlib", "skimage", "sklearn":
+        pytest.importorskip(module)
+    monkeypatch.chdir(tmp_path)
+    faces = synthetic_faces(12, 4, size=64)
+    for index, label in enumerate(faces.labels):
+        Path(f"DATA/p{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(faces.read(index)).save(f"DATA/p{label}/{index % 4}.jpg")
+    for name in "pairs.csv", "KinFaceW-I":
+        Path(name).write_text("".join(f"DATA/p{i}/0.jpg,DATA/p{i}/1.jpg\n" for i in range(12)))
+    for name in "parent.jpg", "child.jpg":
+        shutil.copy("DATA/p0/0.jpg", name)
+    monkeypatch.setattr("mlff.kinship.rbfn.STEPS", 2)
+    lines = blocks(f"docs/{page}.md", "sh")[0].splitlines()
+    assert lines and [main(shlex.split(line)[1:]) for line in lines] == [0] * len(lines)
+
+
+def test_links_lead_somewhere():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    for page in pages:
+        for file, anchor in re.findall(r"\]\(([\w./]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page}: {file}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [x.lower().replace(" ", "-") for x in titles], f"{page}: {anchor}"
+    assert all(f"(docs/{page.name})" in pages[0].read_text() for page in pages[1:])
 
 
 def test_walk_through(data, tmp_path, monkeypatch, capsys):
