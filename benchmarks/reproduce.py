@@ -102,9 +102,8 @@ def measure(run, options):
         return result | {"tested": result["held_out_photos"]}
     if run.protocol == "unseen":
         mlff.train(faces, folder, people=options.people, holdout=0, **settings)
-        result = mlff.evaluate(mlff.load(folder), options.faces, pairs=options.pairs)[
-            "verification"
-        ]
+        model = mlff.load(folder)
+        result = mlff.evaluate(model, options.faces, pairs=options.pairs)["verification"]
         return result | {"tested": result["pairs"]}
     training, test = augment_then_split(faces, run.settings["seed"])
     mlff.train(training, folder, holdout=0, augment=False, size=SIZE, **settings)
@@ -139,6 +138,12 @@ def row(name, paper, results):
     return [name, f"{mean:.2f}%", spread, f"{tested:,}", f"{paper:.2%}" if paper else "–"]
 
 
+def section(title, table, results):
+    header = ["", "accuracy", "spread", "tested on", "the paper, on LFW"]
+    rows = (row(name, paper, [results[x] for x in runs]) for name, (paper, runs) in table.items())
+    return f"## {title}\n\n{markdown([header, *rows])}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("faces", type=Path)
@@ -161,28 +166,12 @@ def main():
         options.tables = [name for name in options.tables if name != "unseen"]
 
     tables, threads = plan(options), max(1, torch.get_num_threads() // options.jobs)
-    runs = list(
-        dict.fromkeys(
-            run for table in tables.values() for _, some in table.values() for run in some
-        )
-    )
+    listed = (run for table in tables.values() for _, some in table.values() for run in some)
+    runs = list(dict.fromkeys(listed))
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(options.jobs, context, torch.set_num_threads, (threads,)) as pool:
         results = dict(zip(runs, pool.map(result_of, runs, [options] * len(runs)), strict=True))
-    header = ["", "accuracy", "spread", "tested on", "the paper, on LFW"]
-    text = "\n\n".join(
-        f"## {title}\n\n"
-        + markdown(
-            [
-                header,
-                *(
-                    row(name, paper, [results[run] for run in some])
-                    for name, (paper, some) in table.items()
-                ),
-            ]
-        )
-        for title, table in tables.items()
-    )
+    text = "\n\n".join(section(title, table, results) for title, table in tables.items())
     (options.out / "tables.md").write_text(text + "\n")
     print(text)
 

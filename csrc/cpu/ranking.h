@@ -1,4 +1,7 @@
 // top_classes: each row's k best scores, picked from the tiles of the product as they finish.
+//
+// Of equal scores the lower class wins. One that is not finite comes first, as NaN does in
+// torch.topk: it is ranked as infinity, and written as NaN.
 #pragma once
 
 #include <algorithm>
@@ -9,119 +12,164 @@
 namespace mlff::MLFF_ISA {
 
 template <class Real>
-struct Candidate {
-  Real score;
-  Index label;
+constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
 
-  // Better ones come first. NaN is best, as in torch.topk, and of equals the lower class.
-  bool operator<(const Candidate& other) const {
-    if (score > other.score) return true;
-    if (score < other.score) return false;
-    const bool nan = score != score, other_nan = other.score != other.score;
-    return nan == other_nan ? label < other.label : nan;
-  }
-};
-
-// The k best candidates that one thread has seen for each row, in no order, among some worse ones.
 template <class Real>
-class Shortlists {
+MLFF_INLINE void write_ranked(const Ranking& call, Index row, Index place, Real score,
+                              Index label) {
+  const Index at = row * call.scores.cols + place;
+  static_cast<Real*>(call.scores.data)[at] =
+      score < kInfinity<Real> ? score : std::numeric_limits<Real>::quiet_NaN();
+  call.classes[at] = label;
+}
+
+// Both kinds of shortlist are offered a vector of rows at a time, each thread's classes in rising
+// order. This one keeps k scores in order, and inserts into all of those rows at once.
+template <class Real>
+class FewBest {
+  using V = Vec<Real>;
+  using Label = Element<Mask<V>>;
+
  public:
-  Shortlists(Workspace& workspace, int threads, Index rows, Index k)
-      : threads_(threads),
-        k_(k),
-        room_(k <= kFew ? k : 2 * k),
-        lists_(workspace.take<Candidate<Real>>(threads * rows * room_)),
-        sizes_(workspace, threads, 1, rows),
-        floors_(workspace, threads, 1, rows) {
-    sizes_.fill(threads, 0);
-    floors_.fill(threads, std::numeric_limits<Real>::quiet_NaN());
+  static constexpr Index kMost = 32;
+
+  FewBest(Workspace& workspace, int threads, const Ranking& call)
+      : k_(call.scores.cols),
+        scores_(workspace, threads, k_, call.rows.rows),
+        labels_(workspace, threads, k_, call.rows.rows) {
+    scores_.fill(threads, -kInfinity<Real>);
   }
 
-  // For each row, a score that is not worth offering. At first it is NaN, which nothing is below.
-  const Real* floors(int thread) const { return floors_.of(thread).data; }
-
-  MLFF_INLINE void offer(int thread, Index row, Candidate<Real> candidate) const {
-    Candidate<Real>* const list = list_of(thread, row);
-    Index& size = sizes_.of(thread).data[row];
-    Real& floor = floors_.of(thread).data[row];
-    if (k_ <= kFew) {
-      if (size == k_ && !(candidate < list[k_ - 1])) return;
-      Index place = size < k_ ? size++ : k_ - 1;
-      for (; place > 0 && candidate < list[place - 1]; --place) list[place] = list[place - 1];
-      list[place] = candidate;
-      if (size == k_) floor = list[k_ - 1].score;
-      return;
-    }
-    list[size++] = candidate;
-    if (size < room_) return;
-    std::nth_element(list, list + k_ - 1, list + size);
-    size = k_;
-    floor = list[k_ - 1].score;
+  MLFF_INLINE void offer(int thread, Index row, V scores, Index label) const {
+    insert(thread, row, scores, splat(Label(label)));
   }
 
-  // A row's k best over all threads, in order. Its lists lie side by side, and become one.
-  const Candidate<Real>* merge(Index row) const {
-    Candidate<Real>* const all = list_of(0, row);
-    Index size = sizes_.of(0).data[row];
-    for (int thread = 1; thread < threads_; ++thread)
-      for (Index i = 0; i < sizes_.of(thread).data[row]; ++i) all[size++] = list_of(thread, row)[i];
-    std::nth_element(all, all + k_ - 1, all + size);
-    std::sort(all, all + k_);
-    return all;
+  void write(const Ranking& call, int threads, Index row) const {
+    for (int thread = 1; thread < threads; ++thread)
+      for (Index i = 0; i < k_; ++i)
+        insert(0, row, load(scores_.of(thread)[i] + row), load(labels_.of(thread)[i] + row));
+    for (const Index end = least(row + kLanes<Real>, call.rows.rows); row < end; ++row)
+      for (Index i = 0; i < k_; ++i)
+        write_ranked(call, row, i, scores_.of(0)[i][row], labels_.of(0)[i][row]);
   }
 
  private:
-  static constexpr Index kFew = 16;  // up to so many are kept in order, which is quicker for them
-
-  Candidate<Real>* list_of(int thread, Index row) const {
-    return lists_ + (row * threads_ + thread) * room_;
+  MLFF_INLINE void insert(int thread, Index row, V scores, Vec<Label> labels) const {
+    const Rows<Real> best = scores_.of(thread).from(0, row);
+    if (!lane_bits(scores > load(best[k_ - 1]))) return;
+    const Rows<Label> classes = labels_.of(thread).from(0, row);
+    Mask<V> moving{};
+    for (Index i = 0, k = k_; i < k; ++i) {
+      const V old_scores = load(best[i]);
+      const Vec<Label> old_labels = load(classes[i]);
+      moving |= scores > old_scores;
+      store(best[i], moving ? scores : old_scores);
+      store(classes[i], moving ? labels : old_labels);
+      scores = moving ? old_scores : scores;
+      labels = moving ? old_labels : labels;
+    }
   }
 
-  Index threads_, k_, room_;
-  Candidate<Real>* lists_;
+  Index k_;
+  PerThread<Real> scores_;
+  PerThread<Label> labels_;
+};
+
+// Appends what beats a row's floor. When 2k have gathered, the k best stay, and set the floor.
+template <class Real>
+class ManyBest {
+  struct Candidate {
+    Real score;
+    Index label;
+
+    bool operator<(const Candidate& other) const {
+      return score != other.score ? score > other.score : label < other.label;
+    }
+  };
+
+ public:
+  ManyBest(Workspace& workspace, int threads, const Ranking& call)
+      : threads_(threads),
+        k_(call.scores.cols),
+        lists_(workspace.take<Candidate>(call.rows.rows * threads * 2 * k_)),
+        sizes_(workspace, threads, 1, call.rows.rows),
+        floors_(workspace, threads, 1, call.rows.rows) {
+    sizes_.fill(threads, 0);
+    floors_.fill(threads, kInfinity<Real>);  // closes the lanes past the last row
+    for (int thread = 0; thread < threads; ++thread)
+      std::fill_n(floors_.of(thread).data, call.rows.rows, -kInfinity<Real>);
+  }
+
+  MLFF_INLINE void offer(int thread, Index row, Vec<Real> scores, Index label) const {
+    Real* const floors = floors_.of(thread).data + row;
+    for (unsigned better = lane_bits(scores > load(floors)); better; better &= better - 1) {
+      const int lane = __builtin_ctz(better);
+      Candidate* const list = list_of(thread, row + lane);
+      Index& size = sizes_.of(thread).data[row + lane];
+      list[size++] = {scores[lane], label};
+      if (size < 2 * k_) continue;
+      std::nth_element(list, list + k_ - 1, list + size);
+      size = k_;
+      floors[lane] = list[k_ - 1].score;
+    }
+  }
+
+  // A row's lists lie side by side, and become one.
+  void write(const Ranking& call, int threads, Index row) const {
+    for (const Index end = least(row + kLanes<Real>, call.rows.rows); row < end; ++row) {
+      Candidate *const all = list_of(0, row), *last = all;
+      for (int thread = 0; thread < threads; ++thread)
+        for (Index i = 0; i < sizes_.of(thread).data[row]; ++i) *last++ = list_of(thread, row)[i];
+      std::nth_element(all, all + k_ - 1, last);
+      std::sort(all, all + k_);
+      for (Index i = 0; i < k_; ++i) write_ranked(call, row, i, all[i].score, all[i].label);
+    }
+  }
+
+ private:
+  Candidate* list_of(int thread, Index row) const {
+    return lists_ + (row * threads_ + thread) * 2 * k_;
+  }
+
+  Index threads_, k_;
+  Candidate* lists_;
   PerThread<Index> sizes_;
   PerThread<Real> floors_;
 };
 
-template <class E>
-void top_classes(const Ranking& call, int available) {
+template <class E, class Shortlist>
+void rank(const Ranking& call, int available) {
   using Real = typename E::Real;
   const Matrix& weight = call.class_weight;
-  const Index rows = call.rows.rows, k = call.scores.cols;
+  const Index rows = call.rows.rows;
   const int threads = team_size(available, weight.rows, weight.cols, most(rows, kLanes<Real>));
 
   Workspace workspace;
   const Cosines<E> cosines(workspace, threads, call.rows, weight);
-  const Shortlists<Real> shortlists(workspace, threads, rows, k);
+  const Shortlist shortlist(workspace, threads, call);
 
 #pragma omp parallel num_threads(threads)
   {
     const int thread = omp_get_thread_num();
-    const Real* const floors = shortlists.floors(thread);
     cosines.run([&](const Tile<Real>& tile, const Real* factor) {
-      for (Index col = 0; col < tile.cols; col += kLanes<Real>) {
-        const Index row = tile.col + col;
-        const unsigned real_rows = lane_bits(first_lanes<Real>(tile.cols - col));
+      for (Index col = 0; col < tile.cols; col += kLanes<Real>)
         for (Index i = 0; i < tile.rows; ++i) {
           const Vec<Real> scores = load(tile.values[i] + col) * factor[i];
-          unsigned better = ~lane_bits(scores <= load(floors + row)) & real_rows;
-          for (; better; better &= better - 1) {
-            const int lane = __builtin_ctz(better);
-            shortlists.offer(thread, row + lane, {scores[lane], tile.row + i});
-          }
+          const Vec<Real> ranked = scores > -kInfinity<Real> ? scores : splat(kInfinity<Real>);
+          shortlist.offer(thread, tile.col + col, ranked, tile.row + i);
         }
-      }
     });
 #pragma omp barrier
 #pragma omp for schedule(static) nowait
-    for (Index row = 0; row < rows; ++row) {
-      const Candidate<Real>* best = shortlists.merge(row);
-      for (Index i = 0; i < k; ++i) {
-        static_cast<Real*>(call.scores.data)[row * k + i] = best[i].score;
-        call.classes[row * k + i] = best[i].label;
-      }
-    }
+    for (Index row = 0; row < rows; row += kLanes<Real>) shortlist.write(call, threads, row);
   }
+}
+
+template <class E>
+void top_classes(const Ranking& call, int available) {
+  using Real = typename E::Real;
+  if (call.scores.cols <= FewBest<Real>::kMost) return rank<E, FewBest<Real>>(call, available);
+  rank<E, ManyBest<Real>>(call, available);
 }
 
 }  // namespace mlff::MLFF_ISA

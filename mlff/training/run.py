@@ -15,7 +15,7 @@ import torch
 
 import mlff_kernels as mk
 
-from ..data.faces import Faces
+from ..data.faces import Faces, Indices
 from ..data.loading import Loader
 from ..data.sources import keep_people, open_faces
 from ..devices import choose_device
@@ -139,13 +139,7 @@ def _train(
     if first == trainer.steps and (run / METRICS_FILE).exists():
         return json.loads((run / METRICS_FILE).read_text()) | {"resumed_from_step": first}
 
-    weight = trainer.classifier.weight
-    if cluster.group and (last := checkpoints.latest(run)):
-        weight = checkpoints.all_class_weights(last, trainer)
-    pretrained = settings.pretrained or bool(settings.weights)
-    model = FaceModel(
-        trainer.network, weight, training.people, photos, bool(settings.aligned), pretrained
-    )
+    model = _trained_model(run, trainer, training.people, photos)
     model.save(run / MODEL_FILE)
     metrics = _test(model, loader, held_out) | {
         "method": settings.method,
@@ -161,6 +155,14 @@ def _train(
     with replacing(run / METRICS_FILE) as draft:
         draft.write_text(json.dumps(metrics, indent=1) + "\n")
     return metrics
+
+
+def _trained_model(run: Path, trainer: Trainer, people: list[str], photos: Indices) -> FaceModel:
+    settings, weight = trainer.settings, trainer.classifier.weight
+    if trainer.cluster.group and (last := checkpoints.latest(run)):
+        weight = checkpoints.all_class_weights(last, trainer)
+    pretrained = settings.pretrained or bool(settings.weights)
+    return FaceModel(trainer.network, weight, people, photos, bool(settings.aligned), pretrained)
 
 
 def _test(model: FaceModel, loader: Loader, held_out: Faces) -> dict[str, Any]:

@@ -89,15 +89,15 @@ def needs_reference(*tensors: Tensor) -> bool:
     return torch._C._is_tracing()
 
 
-def can_use_helper(first: Tensor, *others: Tensor) -> bool:
+def can_use_helper(backend: str, first: Tensor, *others: Tensor) -> bool:
     """Whether a step with no matrix product gets its CPU kernel.
 
     Such steps are not registered as operators: the compiler fuses their reference just as well,
     and without the cost of a call back into Python.
     """
-    if is_traced() or not first.is_cpu or needs_reference(first, *others):
+    if backend not in ("auto", "cpu") or is_traced() or needs_reference(first, *others):
         return False
-    return first.numel() > 0 and first.itemsize > 1
+    return first.is_cpu and first.numel() > 0 and first.itemsize > 1
 
 
 def backward_needs_reference(*grads: Tensor) -> bool:

@@ -53,7 +53,7 @@ def test_random_problems(build):
 
 
 @pytest.mark.parametrize("count", [1, 3, 7])
-@pytest.mark.parametrize(("classes", "k"), [(40, 40), (3000, 5), (3000, 700)])
+@pytest.mark.parametrize(("classes", "k"), [(30, 30), (40, 40), (3000, 5), (3000, 700)])
 def test_any_number_of_threads(threads, count, classes, k):
     threads(count)
     check(*margin_inputs((130,), 600, classes)[:2], k)

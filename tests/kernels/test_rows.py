@@ -43,6 +43,10 @@ def test_random_problems(build):
     check_drawn()
 
 
+def test_many_narrow_vectors():
+    check(*mlff_inputs((300,), 3)[:2])
+
+
 def test_one_vector_and_any_strides():
     features, center, *_ = mlff_inputs()
     check(features[0, 0], center)

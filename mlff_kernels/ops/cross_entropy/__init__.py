@@ -12,6 +12,6 @@ def cross_entropy(
     target: Tensor, lse: Tensor, labels: Tensor, rows_each: int, options: LossOptions, backend: str
 ) -> Tensor:
     """`reference.loss_from_scores`. `backend` is that of the operator that gave the scores."""
-    if backend != "reference" and can_use_helper(target, lse, labels):
+    if can_use_helper(backend, target, lse, labels):
         return CrossEntropy.apply(target, lse, labels, rows_each, options)
     return reference.loss_from_scores(target, lse, labels, rows_each, options)

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from ... import reference
 from ..checks import check_center, check_tensor, shape_error
 from ..dispatch import can_use_helper
 from . import cpu
@@ -16,7 +15,9 @@ def center_weights(features: Tensor, center: Tensor) -> Tensor:
     if not features.ndim:
         raise shape_error("features", features, "[..., d]")
     check_center("center", center, features)
-    weights = _run(features, center, True)
+    # Vectors narrower than a register cost the kernel as much as wider ones.
+    many_narrow = features.shape[-1] < 16 and features.numel() > 2048
+    weights = _run(features, center, True, "reference" if many_narrow else "auto")
     if features.dtype is center.dtype is weights.dtype:
         return weights
     return weights.to(torch.promote_types(features.dtype, center.dtype))
@@ -24,14 +25,12 @@ def center_weights(features: Tensor, center: Tensor) -> Tensor:
 
 def scored_rows(features: Tensor, center: Tensor | None, backend: str) -> Tensor:
     """`reference.scored_rows`. `backend` is that of the operator that will score them."""
-    if backend == "reference":
-        return reference.scored_rows(features, center)
-    return _run(features, center, False)
+    return _run(features, center, False, backend)
 
 
-def _run(features: Tensor, center: Tensor | None, weights_only: bool) -> Tensor:
+def _run(features: Tensor, center: Tensor | None, weights_only: bool, backend: str) -> Tensor:
     inputs = (features,) if center is None else (features, center)
-    if not can_use_helper(*inputs):
+    if not can_use_helper(backend, *inputs):
         return eager(weights_only, *inputs)
     if torch.is_grad_enabled() and (features.requires_grad or inputs[-1].requires_grad):
         return Rows.apply(features, center, weights_only)
