@@ -127,7 +127,7 @@ class Work:
 def seconds_a_photo(training):
     """Of the default backbone alone, as it is stored, on pixels that are ready."""
     backbone = FaceNetwork(Architecture()).backbone.train(training)
-    x = torch.randn(64 if training else 48, 64, 64, 3).permute(0, 3, 1, 2)
+    x = torch.randn(64, 64, 64, 3).permute(0, 3, 1, 2)
 
     def call():
         with torch.set_grad_enabled(training), torch.autocast("cpu", enabled=training):

@@ -128,7 +128,10 @@ class FaceModel:
         if not prepared:
             return torch.empty(0, len(self.network.feature_names), architecture.dim, device=device)
         pixels = torch.from_numpy(np.stack(prepared)).to(device)
-        in_cache = 4 if architecture.size >= CROP else 24  # images whose activations fit a CPU's
+        # So many images' activations fit a CPU's cache.
+        in_cache = (
+            4 if architecture.size >= CROP else 64 if architecture.backbone == "compact" else 24
+        )
         parts = pixels.split(in_cache) if pixels.is_cpu else [pixels]
         with torch.autocast(device.type, enabled=False):
             return torch.cat([self.network(part) for part in parts])
