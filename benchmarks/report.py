@@ -110,7 +110,9 @@ def tables(results):
 def write_section(page, name, text):
     """Replaces what stands between <!-- name --> and <!-- end --> in a page of the docs."""
     pattern = rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-    page.write_text(re.sub(pattern, lambda _: f"{text}\n", page.read_text(), flags=re.DOTALL))
+    page.write_text(
+        re.sub(pattern, lambda _: f"{text}\n", page.read_text(), count=1, flags=re.DOTALL)
+    )
 
 
 def plot(results, path):

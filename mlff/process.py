@@ -18,7 +18,7 @@ def reuse_freed_memory() -> None:
 
 @contextmanager
 def whole_program() -> Iterator[None]:
-    """For a block after which the process ends. Python would spend a third of a short command on
+    """For a block after which the process ends. Python would spend part of a short command on
     searching PyTorch's objects for garbage: while importing them, and again at the exit."""
     reuse_freed_memory()
     gc.set_threshold(200_000)

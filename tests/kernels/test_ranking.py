@@ -1,5 +1,6 @@
 """top_classes."""
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -88,7 +89,7 @@ def test_ties_go_to_the_lower_class_and_nan_comes_first(build, threads, k):
 def test_strides_gradients_and_no_samples():
     features, weight, _ = margin_inputs()
     for inputs in zip(restrided(features), restrided(weight), strict=True):
-        check(*inputs, 3)
+        check(*inputs, np.int64(3))
     assert not mk.top_classes(features.requires_grad_(), weight)[0].requires_grad
     assert [x.shape for x in mk.top_classes(features[:0], weight, 3)] == [(0, 3)] * 2
 

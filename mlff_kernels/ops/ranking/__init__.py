@@ -1,5 +1,7 @@
 """top_classes: the best classes for each sample, without storing a score for every class."""
 
+from numbers import Integral
+
 import torch
 from torch import Tensor
 
@@ -23,10 +25,11 @@ def top_classes(
     scored by decision fusion, equation 5.
     """
     dtype = check_scored(features, class_weight, decision_center)
-    if not isinstance(k, int) or not 1 <= k <= class_weight.shape[0]:
+    if not isinstance(k, Integral) or not 1 <= k <= class_weight.shape[0]:
         raise ValueError(f"k: got {k!r}, expected 1 to {len(class_weight)}, the number of classes")
-    backend = choose_backend("auto", features.device, dtype, raw.BACKENDS)
-    if not features.numel() or needs_reference(features, class_weight):
+    k, backend = int(k), choose_backend("auto", features.device, dtype, raw.BACKENDS)
+    centers = () if decision_center is None else (decision_center,)
+    if not features.numel() or needs_reference(features, class_weight, *centers):
         backend = "reference"
 
     def best(part: Tensor) -> tuple[Tensor, Tensor]:
