@@ -18,10 +18,12 @@ from mlff_kernels import native
 
 def setting(device):
     """The device, and how this process is held back on it."""
-    limits = ["1 thread"] * (torch.get_num_threads() == 1), [os.environ.get("MLFF_CPU_ISA")]
-    return (
-        ", ".join(filter(None, itertools.chain([device], *limits))) if device == "cpu" else device
-    )
+    parts = [device]
+    if device == "cpu" and torch.get_num_threads() == 1:
+        parts.append("1 thread")
+    if device == "cpu" and (instruction_set := os.environ.get("MLFF_CPU_ISA")):
+        parts.append(instruction_set)
+    return ", ".join(parts)
 
 
 def describe(device):
