@@ -171,19 +171,19 @@ COMMANDS = {
         lambda w: machine.seconds(w.gallery.read_bytes, "cpu"),
     ),
     "verify": (
-        "a model of 2.6M weights",
+        "a model of 2.1M weights",
         lambda w, _: [w.scaled_model, *w.two_photos],
         lambda _: 0,
     ),
     "export": (
-        "a model of 2.6M weights",
+        "a model of 2.1M weights",
         lambda w, out: [w.scaled_model, "--out", out.with_suffix(".onnx")],
         None,
     ),
     "align": ("120 photos", lambda w, out: [*w.raw_photos, "--out", out], None),
     "kinship eval": ("100 pairs", lambda w, _: [w.kin], None),
     "kinship train": ("100 pairs", lambda w, out: [w.kin, "--out", out], None),
-    "kinship verify": ("a model of 100 pairs", lambda w, _: w.kin_model, lambda _: 0),
+    "kinship verify": ("the paper method, 100 pairs", lambda w, _: w.kin_model, lambda _: 0),
 }
 
 
