@@ -52,7 +52,7 @@ struct FusionBackward : FusionInputs {
         grad_fused(dense(at[4], sizes[5], shape.samples, shape.width())),
         grad_features(features.like(at[5])),
         grad_weight(weight.like(at[6])),
-        grad_centers(dense(at[7], sizes[5], shape.k, shape.f)),
+        grad_centers(centers.like(at[7])),
         grad_projected(projected.like(at[8])) {}
 };
 

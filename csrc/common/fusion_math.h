@@ -18,8 +18,8 @@ MLFF_INLINE V pull(V sw, V grad_dot_projection, Real d) {
 }
 
 // dP = sw * g - a * (P - M).
-template <class V, class Real>
-MLFF_INLINE V projection_gradient(Real sw, V grad, Real a, V offset) {
+template <class V, class Factor>
+MLFF_INLINE V projection_gradient(Factor sw, V grad, Factor a, V offset) {
   return sw * grad - a * offset;
 }
 

@@ -103,9 +103,10 @@ struct Rows {
   Matrix view(Index rows, Index cols) const { return {data, kDtype<Real>, rows, cols, step, 1}; }
 };
 
-// Both need contiguous rows in the matrix.
+// These need contiguous rows in the matrix. They are inlined because callers give them a tile or a
+// row at a time, and passing its Matrix through memory would cost more than the copy.
 template <class Real>
-void read_rows(const Matrix m, const Rows<Real> to) {
+MLFF_INLINE void read_rows(const Matrix m, const Rows<Real> to) {
   with_data<Real>(m, [&](auto* data) MLFF_LAMBDA {
     for (Index row = 0; row < m.rows; ++row)
       for_each_vector<kLanes<Real>>(m.cols, [&](Index col, Index count) MLFF_LAMBDA {
@@ -115,7 +116,7 @@ void read_rows(const Matrix m, const Rows<Real> to) {
 }
 
 template <class Real>
-void write_rows(const Matrix m, const Rows<Real> from) {
+MLFF_INLINE void write_rows(const Matrix m, const Rows<Real> from) {
   with_data<Real>(m, [&](auto* data) MLFF_LAMBDA {
     for (Index row = 0; row < m.rows; ++row)
       for_each_vector<kLanes<Real>>(m.cols, [&](Index col, Index count) MLFF_LAMBDA {
@@ -126,7 +127,7 @@ void write_rows(const Matrix m, const Rows<Real> from) {
 
 // to += factor * m
 template <class Real>
-void add_rows(const Matrix m, const Rows<Real> to, Real factor = 1) {
+MLFF_INLINE void add_rows(const Matrix m, const Rows<Real> to, Real factor = 1) {
   with_data<Real>(m, [&](auto* data) MLFF_LAMBDA {
     for (Index row = 0; row < m.rows; ++row)
       for_each_vector<kLanes<Real>>(m.cols, [&](Index col, Index count) MLFF_LAMBDA {

@@ -24,7 +24,7 @@ void fusion_forward(const FusionForward& call, int available) {
                               most(kBlockRows, n));
   const PerThread<Real> projected(workspace, by_columns ? 1 : threads, scratch_rows, width);
   const PerThread<Real> fused(workspace, threads, block_samples, width);
-  const PerThread<Real> sw(workspace, threads, 1, scratch_rows);
+  const PerThread<Real> sw(workspace, threads, 1, scratch_rows * subspaces.bundle());
 
 #pragma omp parallel num_threads(threads)
   {
@@ -71,7 +71,7 @@ void fusion_backward(const FusionBackward& call, int available) {
                                       call.grad_features, call.grad_weight);
   const PerThread<Real> projected(workspace, threads, group, shape.width());
   const PerThread<Real> grad(workspace, threads, group, shape.width());
-  const PerThread<Real> grad_centers(workspace, threads, shape.k, shape.f);
+  const PerThread<Real> grad_centers(workspace, threads, 1, shape.width());
   grad_centers.fill(threads, 0);
 
   const auto fill = [&](Range block, Rows<Real> grad_projected) {
@@ -81,7 +81,7 @@ void fusion_backward(const FusionBackward& call, int available) {
       for (Index i = 0; i < rows; ++i)
         read_rows(call.grad_fused.row_range((row + i) / shape.n, 1), grad.mine().from(i));
       subspaces.differentiate(projected.mine(), grad.mine(), rows, grad_projected.from(done),
-                              grad_centers.mine());
+                              grad_centers.mine().data);
     }
     if (call.grad_projected)
       write_rows(call.grad_projected.row_range(block.begin, block.size), grad_projected);

@@ -38,7 +38,7 @@ void inverse_norms(const Matrix m, Real* out) {
         squares[group] = sum_a;
         squares[group + 1] = sum_b;
       }
-      store(out + first, sum_each(squares));
+      store(out + first, sum_parts<1>(squares));
     }
   });
   for (Index i = 0; i < m.rows; ++i) out[i] = inverse_length(out[i]);

@@ -155,13 +155,16 @@ class Product {
                       Finish& finish) const {
     const Index depth = words<E>(values);
     const Matrix out = output.matrix;
+    // Tiles that nothing comes back to share their scratch, which then stays in the first cache.
+    const bool passing = panel.values.data == tiles_.mine().data && depth <= kBlockDepth;
     for (Index word = 0; word < depth; word += kBlockDepth) {
       Panel<E> right = panel_at(crew, word, panel.col, panel.cols, panel.rows);
       const bool last = word + kBlockDepth >= depth;
       for (Index row = 0; row < panel.rows; row += kTileRows) {
         const Tile<Real> tile{panel.row + row, panel.col, least(kTileRows, panel.rows - row),
-                              panel.cols, panel.values.from(row)};
+                              panel.cols, panel.values.from(passing ? 0 : row)};
         if (out && (direct ? word == 0 : last)) prefetch_for_writing(tile.in(out));
+        if (!direct && !passing) prefetch_for_writing(tile.values.view(tile.rows, tile.cols));
         const auto kernel = right.copy ? multiply_tile<E, kTileRows, kTileVectors, true>
                                        : tile_kernel<E>(tile.rows, tile.cols);
         kernel(operand.from(row, word), right, least(kBlockDepth, depth - word), tile.values,
@@ -177,9 +180,10 @@ class Product {
   }
 
   static MLFF_INLINE void prefetch_for_writing(const Matrix& m) {
-    for (Index row = 0; row < m.rows; ++row)
-      for (const char* line = m.at(row, 0); line < m.at(row, m.cols); line += 64)
-        __builtin_prefetch(line, 1);
+    const Index length = m.cols * m.item_size(), step = m.row_step * m.item_size();
+    const char* start = static_cast<const char*>(m.data);
+    for (Index row = 0; row < m.rows; ++row, start += step)
+      for (Index byte = 0; byte < length; byte += 64) __builtin_prefetch(start + byte, 1);
   }
 
   Matrix right_;

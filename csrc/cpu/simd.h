@@ -1,6 +1,7 @@
 // Vectors as wide as the instruction set being compiled for, on the compiler's vector extensions.
 #pragma once
 
+#include <array>
 #include <cstring>
 #include <type_traits>
 #include <utility>
@@ -97,6 +98,18 @@ MLFF_INLINE V keep(Mask<V> mask, V v) {
   return V(Mask<V>(v) & mask);
 }
 
+// Lane i of the result is v[from[i]].
+template <class V>
+MLFF_INLINE V permute(V v, Mask<V> from) {
+#ifdef __clang__
+  V result;
+  for (int i = 0; i < kLanes<Element<V>>; ++i) result[i] = v[from[i]];
+  return result;
+#else
+  return __builtin_shuffle(v, from);
+#endif
+}
+
 template <int Odd, class V, int... I>
 MLFF_INLINE V alternate_lanes(V a, V b, std::integer_sequence<int, I...>) {
 #ifdef __clang__
@@ -127,19 +140,22 @@ MLFF_INLINE void transpose(V (&v)[N]) {
   }
 }
 
-// Lane i of the result is the sum of v[i]: three instructions a vector, where summing each
-// one by itself takes eight.
-template <class V, int N>
-MLFF_INLINE V sum_each(const V (&v)[N]) {
-  if constexpr (N == 1) {
-    return v[0];
+// The sums of each vector's `Parts` equal runs of lanes, in order: three instructions a vector,
+// where summing each one by itself takes eight.
+template <int Parts, class V, int N>
+MLFF_INLINE std::array<V, Parts> sum_parts(const V (&v)[N]) {
+  if constexpr (N == Parts) {
+    std::array<V, Parts> sums;
+    MLFF_UNROLL
+    for (int i = 0; i < N; ++i) sums[i] = v[i];
+    return sums;
   } else {
     V pairs[N / 2];
     MLFF_UNROLL
     for (int i = 0; i < N / 2; ++i)
       pairs[i] =
           alternate_lanes<0>(v[2 * i], v[2 * i + 1]) + alternate_lanes<1>(v[2 * i], v[2 * i + 1]);
-    return sum_each(pairs);
+    return sum_parts<Parts>(pairs);
   }
 }
 
@@ -192,7 +208,7 @@ MLFF_INLINE V exp(V x) {
   const V n = biased - rounder;
   // ln(2) in two parts; the first is short enough that its product with n is exact.
   const V r = x - n * T(0.693359375) - n * T(-2.1219444005469058e-4);
-  const V result = exp_series < 0, single ? 7 : 13 > (r)*V(Bits(biased) << mantissa);
+  const V result = exp_series<0, single ? 7 : 13>(r) * V(Bits(biased) << mantissa);
   return x < T(single ? -87 : -708) ? V{} : result;
 }
 

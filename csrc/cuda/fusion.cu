@@ -163,7 +163,6 @@ Index fusion_backward(const FusionBackward& call, const Launch& launch, Address 
   Workspace workspace{memory};
   BackwardPlan plan{
       call, Bundles(call.shape), {workspace.take<float>(parts * width), parts, 1, width}};
-  plan.call.grad_centers = call.centers.like(reinterpret_cast<Address>(call.grad_centers.data));
   Matrix& grad_p = plan.call.grad_projected;
   grad_p.data = workspace.take<char>(rows * width * grad_p.item_size());
   if (call.grad_weight)

@@ -1,6 +1,7 @@
 """subspace_fuse's numbers and errors. What it shares with every operator is in test_contract.py."""
 
 from functools import partial
+from itertools import product
 
 import pytest
 import torch
@@ -69,6 +70,14 @@ def test_edge_shapes(build, shape):
         check_fusion(build.backend, fusion_inputs(*shape, dtype, build.device))
 
 
+@pytest.mark.parametrize("f", range(1, 10))
+def test_subspaces_that_share_a_vector(build, f):
+    if build.backend != "cpu":
+        pytest.skip("this is about the CPU's vectors")
+    for dtype, k in product(build.dtypes, (1, 16, 19)):
+        check_fusion("cpu", fusion_inputs((7,), 3, 20, k, f, dtype))
+
+
 @pytest.mark.parametrize("shape", LARGE, ids=str)
 def test_large_shapes(build, shape):
     if build.interpreted:
@@ -106,7 +115,7 @@ def test_list_of_levels(target):
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 @pytest.mark.parametrize("spoiled", range(3))
-@pytest.mark.parametrize("f", [7, 300])
+@pytest.mark.parametrize("f", [2, 3, 7, 300])
 def test_nan_spreads_as_in_eager(build, spoiled, value, f):
     inputs = fusion_inputs(f=f, device=build.device)
     inputs[spoiled].view(-1)[f + 1] = value
