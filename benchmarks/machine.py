@@ -27,7 +27,8 @@ def setting(device):
 
 
 def describe(device):
-    cpu = f"{torch.cpu.get_capabilities()['cpu_name']}, {torch.get_num_threads()} threads"
+    threads = torch.get_num_threads()
+    cpu = f"{torch.cpu.get_capabilities()['cpu_name']}, {threads} thread{'s' * (threads > 1)}"
     name = (
         torch.cuda.get_device_name()
         if device == "cuda"

@@ -3,8 +3,8 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 from ..errors import ImageError
 from .faces import Faces, Indices
 from .images import resize
+from .threads import map_batches
 
 log = logging.getLogger(__name__)
 
@@ -49,13 +50,12 @@ class Loader:
         self._cache = torch.empty(len(faces), size, size, 3, dtype=torch.uint8)
         readable = np.ones(len(faces), bool)
         chunks = np.array_split(np.arange(len(faces)), len(faces) // 256 + 1)
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            for chunk, (pixels, errors) in zip(
-                chunks, pool.map(_Decoder(faces, size).__getitem__, chunks), strict=True
-            ):
-                self._cache[chunk] = pixels
-                readable[chunk[list(errors)]] = False
-                self._report(errors)
+        decode, at_once = _Decoder(faces, size).__getitem__, 2 * torch.get_num_threads()
+        decoded = map_batches(decode, chunks, at_once, ahead=True)
+        for chunk, (pixels, errors) in zip(chunks, chain.from_iterable(decoded), strict=True):
+            self._cache[chunk] = pixels
+            readable[chunk[list(errors)]] = False
+            self._report(errors)
         self._items, self.faces = faces.items, faces.take(readable).compact()
 
     def _report(self, errors: dict[int, str]) -> None:
