@@ -55,14 +55,19 @@ def plan(options):
 
     leaky = {"epochs": options.leaky_epochs, "batch_size": 128, "dim": 128}
     unseen = {"epochs": options.unseen_epochs}
-    pretrained = {"backbone": options.timm, "pretrained": True, "epochs": options.timm_epochs}
+    pretrained = {
+        "backbone": options.timm,
+        "pretrained": True,
+        "epochs": options.timm_epochs,
+        "learning_rate": options.timm_learning_rate,
+    }
     tables = {
         "by-photo": {
             name: (None, runs("by-photo", options.seeds, **x)) for name, x in METHODS.items()
         },
         "unseen": {
             **{
-                name: (None, runs("unseen", 1, **METHODS[name], **unseen))
+                name: (None, runs("unseen", options.seeds, **METHODS[name], **unseen))
                 for name in ("ResNet + AM-Softmax", "MLFF")
             },
             f"MLFF on pretrained {options.timm}": (None, runs("unseen", 1, **pretrained)),
@@ -154,11 +159,12 @@ def main():
     parser.add_argument(
         "--aligned", action="store_true", default=None, help="the photos are five-point crops"
     )
-    parser.add_argument("--seeds", type=int, default=3, help="for 'by-photo'")
+    parser.add_argument("--seeds", type=int, default=3, help="for 'by-photo' and 'unseen'")
     parser.add_argument("--leaky-epochs", type=int, default=6)
     parser.add_argument("--unseen-epochs", type=int, default=60)
     parser.add_argument("--timm", default="resnet18.a1_in1k")
-    parser.add_argument("--timm-epochs", type=int, default=3)
+    parser.add_argument("--timm-epochs", type=int, default=10)
+    parser.add_argument("--timm-learning-rate", type=float, default=0.005)
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time; they share the cores")
     options = parser.parse_args()
     if not (options.people and options.pairs) and "unseen" in options.tables:
