@@ -14,7 +14,8 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import mlff_kernels as mk
-from mlff.models.network import Architecture, FaceNetwork
+from mlff.models.architecture import Architecture
+from mlff.models.network import FaceNetwork
 from mlff.training.optimizers import NetworkOptimizers
 
 BATCH, SIZE, BORDER = 64, 74, 5

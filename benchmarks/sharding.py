@@ -27,7 +27,7 @@ if __name__ == "__main__":
             backbone="compact", dim=512, batch_size=128, class_share=share, aligned=True
         )
         trainer = Trainer(resolve(settings, faces, cluster.device), faces.labels, cluster)
-        count, size = len(trainer.mine(trainer.batch(0))), trainer.network.architecture.size
+        count, size = len(cluster.own_part(trainer.batch(0))), trainer.network.architecture.size
         batch = (
             torch.randint(256, (count, size, size, 3), dtype=torch.uint8),
             torch.ones(count, dtype=torch.bool),

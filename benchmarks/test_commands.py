@@ -20,7 +20,8 @@ from PIL import Image
 import mlff
 from mlff.data.alignment import CROP
 from mlff.data.synthetic import synthetic_faces
-from mlff.models.network import Architecture, FaceNetwork
+from mlff.models.architecture import Architecture
+from mlff.models.network import FaceNetwork
 
 from . import machine
 

@@ -10,7 +10,8 @@ from PIL import Image
 import mlff
 import mlff_kernels as mk
 from mlff.data.synthetic import synthetic_faces
-from mlff.models.network import Architecture, FaceNetwork
+from mlff.models.architecture import Architecture
+from mlff.models.network import FaceNetwork
 from mlff.recognition.photos import embed_photos
 
 from . import machine

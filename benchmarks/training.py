@@ -17,7 +17,7 @@ import torch
 import mlff
 from mlff.data import augment, loading
 from mlff.training import checkpoints, objective, trainer
-from mlff.training.settings import read_config
+from mlff.training.config import read_config
 
 from .report import markdown
 

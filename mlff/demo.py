@@ -4,7 +4,6 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -12,13 +11,20 @@ import mlff_kernels as mk
 
 from .data.synthetic import synthetic_faces
 from .devices import choose_device
-from .training.run import train
+from .training.run import TrainingResult, train
 
 SHAPE = 256, 4, 512
 
 
-def race(device: torch.device) -> dict[str, float]:
-    """Median seconds for a forward and backward pass, taking turns."""
+class DemoResult(TrainingResult):
+    fused_seconds: float
+    eager_seconds: float
+    speedup: float
+    data: str = "synthetic"
+
+
+def race(device: torch.device) -> tuple[float, float]:
+    """Median seconds for a forward and backward pass, fused and eager, taking turns."""
     layer = mk.SubspaceFusion(SHAPE[-1], device=device)
     inputs = torch.randn(SHAPE, device=device, requires_grad=True), layer.weight, layer.centers
 
@@ -31,11 +37,11 @@ def race(device: torch.device) -> dict[str, float]:
 
     rounds = [(seconds(mk.subspace_fuse), seconds(mk.reference.subspace_fuse)) for _ in range(11)]
     fused, eager = map(statistics.median, zip(*rounds, strict=True))
-    return {"fused_seconds": fused, "eager_seconds": eager, "speedup": eager / fused}
+    return fused, eager
 
 
-def demo() -> dict[str, Any]:
-    timings = race(choose_device())
+def demo() -> DemoResult:
+    fused, eager = race(choose_device())
     with tempfile.TemporaryDirectory() as run:
         metrics = train(synthetic_faces(), run, size=32, epochs=12, aligned=False)
-    return metrics | timings | {"data": "synthetic"}
+    return DemoResult(**metrics, fused_seconds=fused, eager_seconds=eager, speedup=eager / fused)

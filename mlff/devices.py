@@ -14,8 +14,30 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     return device
 
 
-def fast_precision(device: torch.device) -> str:
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether it multiplies bfloat16 natively. Emulation is several times slower than float32."""
     if device.type == "cuda":
-        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
-    native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
-    return "bfloat16" if native else "float32"
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(
+        device.type == "cpu"
+        and torch.cpu.get_capabilities().get("avx512_bf16")
+        # Either library can be told to use older instructions than the processor has.
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+def fast_precision(device: torch.device) -> str:
+    if has_bfloat16(device):
+        return "bfloat16"
+    return "float16" if device.type == "cuda" else "float32"
+
+
+def staged(values: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """In pinned memory if they are for a GPU: a copy from other memory makes the host wait."""
+    return values.pin_memory() if device.type == "cuda" and values.is_cpu else values
+
+
+def send(values: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copies from the host without waiting for the device."""
+    return staged(values, device).to(device, non_blocking=True)

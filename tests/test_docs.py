@@ -83,6 +83,7 @@ def test_walk_through(data, tmp_path, monkeypatch, capsys):
     for line in (
         "Aligned 120 of 120",
         "among 15 people",
+        "from a fitted tail",
         "Added 1 templates",
         r"new\.jpg: \w+  \(Ann",
         "match\n",

@@ -14,7 +14,7 @@ LAYERS = [
     {"evaluation"},
     {"models"},
     {"data"},
-    {"devices", "files", "process"},
+    {"cores", "devices", "files", "process", "results", "validation"},
     {"errors"},
 ]
 

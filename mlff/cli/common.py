@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ..data.faces import Faces
     from ..models.model import FaceModel
 
 
@@ -57,6 +58,19 @@ def add_model(parser: ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu or cuda; default: a GPU if there is one")
     add_detector(parser)
     add_alignment(parser)
+
+
+def add_label_column(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--label-column", metavar="COLUMN", help="the title or number of a list's column of people"
+    )
+
+
+def labelled(data: str, options: Namespace) -> "str | Faces":
+    from ..data.sources import open_faces
+
+    column = options.label_column
+    return data if column is None else open_faces(data, label_column=column)
 
 
 def load_model(options: Namespace) -> "FaceModel":

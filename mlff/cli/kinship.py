@@ -63,10 +63,10 @@ def evaluate(options: Namespace) -> Outcome:
         name: getattr(options, name) for name in ("input", "normalise_colour", "seed", "plots")
     }
     result = kinship.evaluate(options.data, methods, **chosen, **_shared(options))
-    rows = [["", *result["by_relation"], "mean"]]
-    for name, x in result["methods"].items():
-        mean = f"{x['accuracy']:.1%} ± {100 * x['standard_error']:.1f}"
-        rows.append([name, *(f"{value:.1%}" for value in x["by_relation"].values()), mean])
+    rows = [["", *result.by_relation, "mean"]]
+    for name, x in result.methods.items():
+        mean = f"{x.accuracy:.1%} ± {100 * x.standard_error:.1f}"
+        rows.append([name, *(f"{value:.1%}" for value in x.by_relation.values()), mean])
     return Outcome(result, table(rows))
 
 

@@ -1,18 +1,20 @@
 """align, embed, calibrate, verify, enroll, identify and export."""
 
-import logging
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from ..errors import MlffError
-from .common import Outcome, add_command, add_detector, add_model, load_model, table
-
-log = logging.getLogger(__name__)
-
-UNCALIBRATED = (
-    "The model has no threshold yet, so it declares no match: run `mlff calibrate MODEL DATA`."
+from .common import (
+    Outcome,
+    add_command,
+    add_detector,
+    add_label_column,
+    add_model,
+    labelled,
+    load_model,
+    table,
 )
 
 
@@ -33,6 +35,7 @@ def add_commands(commands: Any) -> None:
     parser = with_model(calibrate)
     parser.add_argument("data", metavar="DATA", help="people that the model was not trained on")
     parser.add_argument("--far", metavar="RATE", type=float, default=1e-3, help="default: 0.001")
+    add_label_column(parser)
 
     with_model(verify).add_argument("photos", metavar="PHOTO", nargs=2)
 
@@ -49,6 +52,7 @@ def add_commands(commands: Any) -> None:
     )
     action.add_argument("--list", action="store_true", help="show who is enrolled")
     action.add_argument("--remove", metavar="NAME", help="erase a person's templates")
+    add_label_column(parser)
 
     parser = with_model(identify)
     parser.add_argument("gallery", metavar="GALLERY")
@@ -71,7 +75,8 @@ def align(options: Namespace) -> Outcome:
     """Crop each photo's subject to the five-point template."""
     from tqdm import tqdm
 
-    from ..data.alignment import Detector, align_folder
+    from ..data.alignment import Detector
+    from ..data.crop_folders import align_folder
 
     outcomes = align_folder(options.photos, options.out, Detector(options.detector))
     errors = dict(tqdm(outcomes, unit="photo", disable=None))
@@ -83,9 +88,9 @@ def align(options: Namespace) -> Outcome:
 
 def embed(options: Namespace) -> Outcome:
     """Write photos' templates to an .npz file."""
-    from ..recognition.photos import embed_photos
+    from ..recognition.photos import check_templates_target, embed_photos
 
-    out = _output(options.out, ".npz")
+    check_templates_target(out := _output(options.out, ".npz"))
     photos = embed_photos(load_model(options), options.photos, options.aligned)
     photos.save(out)
     lines = [f"Wrote {len(photos.paths)} templates to {out}; {len(photos.failed)} photos failed."]
@@ -98,14 +103,18 @@ def calibrate(options: Namespace) -> Outcome:
     from ..recognition.verification import calibrate
 
     model = load_model(options)
-    result = calibrate(model, options.data, options.far, aligned=options.aligned)
+    result = calibrate(model, labelled(options.data, options), options.far, aligned=options.aligned)
     model.save(model_file(options.model))
     lines = [
-        f"Threshold {result['threshold']:.4f} for a false-accept rate of {options.far:g}, from "
-        f"{result['pairs']:,} pairs among {result['people']} people. It is saved with the model."
+        f"Threshold {result.threshold:.4f} for a false-accept rate of {options.far:g}, from "
+        f"{result.pairs:,} pairs among {result.people} people. It is saved with the model."
     ]
-    if result["true_accept_rate"] is not None:
-        lines.append(f"It accepts {result['true_accept_rate']:.1%} of their same-person pairs.")
+    if result.measured:
+        lines.append("It allows for the uncertainty of measuring on so many people.")
+    else:
+        lines.append("So few people cannot show that rate: it is conservative, from a fitted tail.")
+    if result.true_accept_rate is not None:
+        lines.append(f"It accepts {result.true_accept_rate:.1%} of their same-person pairs.")
     return Outcome(result, lines)
 
 
@@ -115,16 +124,14 @@ def verify(options: Namespace) -> Outcome:
 
     result = verify(load_model(options), *options.photos, aligned=options.aligned)
     lines = [f"Similarity {result.similarity:.4f}"]
-    if result.threshold is None:
-        log.warning(UNCALIBRATED)
-    else:
+    if result.threshold is not None:
         lines[0] += f", threshold {result.threshold:.4f}: {'match' if result.match else 'no match'}"
     return Outcome(asdict(result), lines)
 
 
 def enroll(options: Namespace) -> Outcome:
     """Add people to a gallery, list them, or remove one."""
-    from ..recognition.gallery import Gallery
+    from ..recognition.gallery import Gallery, check_person
     from ..recognition.photos import enroll_people, expand
 
     if options.list:
@@ -138,34 +145,26 @@ def enroll(options: Namespace) -> Outcome:
         return Outcome({"removed": removed}, [f"Erased {removed} templates of {options.remove}."])
     gallery = Gallery(options.gallery, load_model(options))
     if options.add:
+        check_person(options.add[0])
         added = gallery.enroll(options.add[0], expand(options.add[1:]), aligned=options.aligned)
     else:
-        added = enroll_people(gallery, options.people, options.aligned)
+        added = enroll_people(gallery, labelled(options.people, options), options.aligned)
     return Outcome({"added": added}, [f"Added {added} templates to {options.gallery}."])
 
 
 def identify(options: Namespace) -> Outcome:
     """Find who is in each photo, or say that they are unknown."""
     from ..recognition.gallery import Gallery
-    from ..recognition.photos import embed_photos
+    from ..recognition.photos import identify_photos
 
-    model = load_model(options)
-    gallery = Gallery(options.gallery, model)
-    templates = sum(gallery.people().values())
-    if model.calibration is None:
-        log.warning(UNCALIBRATED)
-    elif templates and not model.calibration.is_measured(templates):
-        log.warning(
-            "The threshold for %d templates is extrapolated; calibrate on more people.", templates
-        )
-    photos = embed_photos(model, options.photos, options.aligned)
-    found = dict(zip(photos.paths, gallery.match(photos.templates, options.top), strict=True))
+    gallery = Gallery(options.gallery, load_model(options))
+    found, failed = identify_photos(gallery, options.photos, options.top, options.aligned)
     lines = [
         f"{path}: {x.person or 'unknown'}  "
         f"({', '.join(f'{name} {score:.3f}' for name, score in x.candidates)})"
         for path, x in found.items()
     ]
-    figures = {"photos": {path: asdict(x) for path, x in found.items()}, "failed": photos.failed}
+    figures = {"photos": {path: asdict(x) for path, x in found.items()}, "failed": failed}
     return Outcome(figures, lines)
 
 
@@ -174,10 +173,10 @@ def export(options: Namespace) -> Outcome:
     from ..recognition.export import export_onnx
 
     result = export_onnx(load_model(options), _output(options.out, ".onnx"))
-    size = result["size"]
-    what = "aligned crops" if result["aligned"] else "whole images"
+    size = result.size
+    what = "aligned crops" if result.aligned else "whole images"
     lines = [
         f"Wrote {options.out}. It takes {what} as uint8 RGB [N, {size}, {size}, 3], "
-        f"and is within {result['largest_error']:.1e} of PyTorch."
+        f"and is within {result.largest_error:.1e} of PyTorch."
     ]
     return Outcome(result, lines)

@@ -4,8 +4,18 @@ from argparse import SUPPRESS, BooleanOptionalAction, Namespace
 from dataclasses import fields
 from typing import Any
 
-from ..training.settings import Settings, kind_of
-from .common import Outcome, add_alignment, add_command, add_model, load_model, table
+from ..training.settings import Settings
+from ..validation import base_type
+from .common import (
+    Outcome,
+    add_alignment,
+    add_command,
+    add_label_column,
+    add_model,
+    labelled,
+    load_model,
+    table,
+)
 
 DATA_HELP = "a folder with a sub-folder for each person, a list of paths and labels, or RecordIO"
 
@@ -24,10 +34,10 @@ def add_commands(commands: Any) -> None:
     for setting in fields(Settings):
         if setting.name == "aligned":
             continue
-        kind = kind_of(setting.name)
-        default = "to suit the data" if setting.default is None else setting.default
-        if setting.name in ("people", "weights"):
-            default = "none"
+        kind = base_type(setting.type)
+        default = setting.default
+        if default is None:
+            default = "to suit the data" if setting.metadata["chosen"] else "none"
         parsing = (
             {"action": BooleanOptionalAction}
             if kind is bool
@@ -40,7 +50,10 @@ def add_commands(commands: Any) -> None:
     parser = add_command(commands, "eval", evaluate)
     add_model(parser)
     parser.add_argument("data", metavar="DATA", help=f"{DATA_HELP}; or an InsightFace .bin file")
-    parser.add_argument("--pairs", metavar="FILE", help="pairs of DATA's photos, in LFW's format")
+    parser.add_argument(
+        "--pairs", metavar="FILE", help="pairs of DATA's photos: as LFW's, or two paths and a flag"
+    )
+    add_label_column(parser)
     parser.add_argument(
         "--task",
         choices=["auto", "closed", "open"],
@@ -62,18 +75,19 @@ def demo(options: Namespace) -> Outcome:
 
     result = demo()
     lines = [
-        f"Back end: {result['backend']}",
-        f"subspace_fuse on {SHAPE}, forward + backward: {result['fused_seconds'] * 1e3:.2f} ms "
-        f"fused, {result['eager_seconds'] * 1e3:.2f} ms eager, {result['speedup']:.1f}× as fast",
-        f"Accuracy on {result['held_out_photos']} held-out images of {result['people']} synthetic "
-        f"identities, which are not faces: {result['accuracy']:.1%}",
+        f"Back end: {result.backend}",
+        f"subspace_fuse on {SHAPE}, forward + backward: {result.fused_seconds * 1e3:.2f} ms "
+        f"fused, {result.eager_seconds * 1e3:.2f} ms eager, {result.speedup:.1f}× as fast",
+        f"Accuracy on {result.held_out_photos} held-out images of {result.people} synthetic "
+        f"identities, which are not faces: {result.accuracy:.1%}",
     ]
     return Outcome(result, lines)
 
 
 def train(options: Namespace) -> Outcome:
     """Train a face model, and test it on held-out photos."""
-    from ..training.run import MODEL_FILE, train
+    from ..models.model import MODEL_FILE
+    from ..training.run import train
 
     given = {
         x.name: value
@@ -82,12 +96,12 @@ def train(options: Namespace) -> Outcome:
     }
     result = train(options.data, options.out, resume=options.resume, config=options.config, **given)
     lines = [f"The model is {options.out}/{MODEL_FILE}."]
-    if result.get("unreadable_photos"):
-        lines.append(f"Left out {result['unreadable_photos']} unreadable photos, named above.")
-    if result.get("by_feature"):
+    if result.unreadable_photos:
+        lines.append(f"Left out {result.unreadable_photos} unreadable photos, named above.")
+    if result.by_feature:
         lines += [
-            f"Accuracy on {result['held_out_photos']} held-out photos:",
-            *_accuracies(result["by_feature"]),
+            f"Accuracy on {result.held_out_photos} held-out photos:",
+            *_accuracies(result.by_feature),
         ]
     return Outcome(result, lines)
 
@@ -95,39 +109,35 @@ def train(options: Namespace) -> Outcome:
 def evaluate(options: Namespace) -> Outcome:
     """Measure closed-set accuracy, verification and open-set identification."""
     from ..evaluation import evaluate
+    from ..models.overlap import NEW_PHOTOS
 
     chosen = {name: getattr(options, name) for name in ("pairs", "task", "aligned", "plots")}
-    result = evaluate(load_model(options), options.data, **chosen)
+    result = evaluate(load_model(options), labelled(options.data, options), **chosen)
     lines = []
-    if part := result.get("closed_set"):
+    if closed := result.closed_set:
+        which = (
+            "that were not trained on" if closed.overlap == NEW_PHOTOS else f"({closed.overlap})"
+        )
         lines += [
-            f"Closed set, on {part['photos']} photos that were not trained on:",
-            *_accuracies(part["by_feature"]),
+            f"Closed set, on {closed.photos} photos {which}:",
+            *_accuracies(closed.by_feature),
             "",
         ]
-    if part := result.get("verification"):
-        rates: dict[str, float] = next((x["tar_at_far"] for x in part["by_feature"].values()), {})
+    if pairs := result.verification:
+        rates = next((list(x.tar_at_far) for x in pairs.by_feature.values()), [])
         rows = [["", "accuracy", "AUC", "EER", *(f"TAR@{rate}" for rate in rates)]]
-        for name, x in part["by_feature"].items():
-            accuracy = f"{x['accuracy']:.2%} ± {x['standard_error'] * 100:.2f}"
-            rows.append(
-                [
-                    name,
-                    accuracy,
-                    f"{x['auc']:.4f}",
-                    *(f"{y:.2%}" for y in (x["eer"], *x["tar_at_far"].values())),
-                ]
-            )
-        lines += [f"Verification, on {part['pairs']} pairs ({part['overlap']}):", *table(rows), ""]
-    if part := result.get("identification"):
-        figures = {f"rank {k}": x for k, x in part["rank"].items()}
+        for name, x in pairs.by_feature.items():
+            accuracy = f"{x.accuracy:.2%} ± {x.standard_error * 100:.2f}"
+            shares = (f"{y:.2%}" for y in (x.eer, *x.tar_at_far.values()))
+            rows.append([name, accuracy, f"{x.auc:.4f}", *shares])
+        lines += [f"Verification, on {pairs.pairs} pairs ({pairs.overlap}):", *table(rows), ""]
+    if found := result.identification:
+        figures = {f"rank {k}": x for k, x in found.rank.items()}
         figures |= {
-            f"detected and identified at {k} false alarms": x for k, x in part["dir_at_far"].items()
+            f"detected and identified at {k} false alarms": x for k, x in found.dir_at_far.items()
         }
-        sizes = (
-            f"{part['gallery']} enrolled, {part['probes']} probes, {part['strangers']} strangers"
-        )
+        sizes = f"{found.gallery} enrolled, {found.probes} probes, {found.strangers} strangers"
         lines += [f"Open-set identification, with {sizes}:", *_accuracies(figures), ""]
-    if result["unusable_images"]:
-        lines += [f"Left out {result['unusable_images']} images, named above.", ""]
+    if result.unusable_images:
+        lines += [f"Left out {result.unusable_images} images, named above.", ""]
     return Outcome(result, lines[:-1])

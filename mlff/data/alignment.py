@@ -1,9 +1,8 @@
 """Finds a photo's subject with YuNet, and warps the face to the five-point template."""
 
+import hashlib
 import os
 import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..errors import ImageError, MlffError, NoFaceError, require
-from ..files import StrPath, replacing
-from .images import Pixels, read_image
-from .sources import ALIGNED_MARKER, find_images
+from ..errors import MlffError, NoFaceError, require
+from ..files import StrPath
+from .images import Pixels
 
 Points = NDArray[np.floating[Any]]
 
@@ -30,9 +28,25 @@ TEMPLATE = np.array(
     ]
 )
 HUB_FILE = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
-LEAST_SCORE = 0.6
+HUB_REVISION = "3cc26e7f1014a5ee5d74a42acee58bafc9d0a310"
+HUB_SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
+MIN_SCORE = 0.6
+OPENCV_ERRORS = 2  # its log level
 # YuNet knows faces of about 10 to 300 pixels, so a photo is searched at these longest sides.
 SEARCH_SIDES = 320, 800
+
+
+def _download() -> str:
+    hub, source = require("huggingface_hub", "align"), "/".join(HUB_FILE)
+    try:
+        file = hub.hf_hub_download(*HUB_FILE, revision=HUB_REVISION)
+    except Exception as error:  # the hub client raises many kinds
+        raise MlffError(
+            f"cannot download {source}; name a copy with --detector: {error}"
+        ) from error
+    if hashlib.sha256(Path(file).read_bytes()).hexdigest() != HUB_SHA256:
+        raise MlffError(f"{file}: this download of {source} has the wrong checksum; delete it")
+    return file
 
 
 class Detector:
@@ -44,24 +58,20 @@ class Detector:
         self._lock = threading.Lock()
 
     def _load(self) -> Any:
-        cv2, file = require("cv2", "align"), self._file
-        if not file:
-            hub = require("huggingface_hub", "align")
-            try:
-                file = hub.hf_hub_download(*HUB_FILE)
-            except Exception as error:  # the hub client raises many kinds
-                source = "/".join(HUB_FILE)
-                raise MlffError(
-                    f"cannot download {source}; name a copy with --detector: {error}"
-                ) from error
-        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
+        cv2, file = require("cv2", "align"), self._file or _download()
         weights = np.fromfile(file, np.uint8)
+        # OpenCV 5 warns of an option that the detector itself sets. Before 4.13 these are in cv2.
+        logs = getattr(cv2.utils, "logging", cv2)
+        level = logs.getLogLevel()
+        logs.setLogLevel(min(level, OPENCV_ERRORS))
         try:
             return cv2.FaceDetectorYN.create(
-                "onnx", weights, np.empty(0, np.uint8), (320, 320), LEAST_SCORE
+                "onnx", weights, np.empty(0, np.uint8), (320, 320), MIN_SCORE
             )
         except cv2.error as error:
             raise MlffError(f"{file}: this is not YuNet's ONNX file") from error
+        finally:
+            logs.setLogLevel(level)
 
     def _search(self, image: Image.Image, side: int, border: float = 0) -> Points:
         """Rows of x, y, width, height and five points, in the image's own pixels."""
@@ -108,42 +118,3 @@ def warp(pixels: Pixels, points: Points, template: Points, size: int) -> Pixels:
     return np.array(
         image.transform((size, size), Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)
     )
-
-
-def align_folder(
-    photos: StrPath, out: StrPath, detector: Detector | None = None
-) -> Iterator[tuple[Path, ImageError | None]]:
-    """Writes each photo's crop as a PNG in the same place under `out`; yields each outcome."""
-    photos, out, detector = Path(photos), Path(out), detector or Detector()
-    first, second = photos.resolve(), out.resolve()
-    if first.is_relative_to(second) or second.is_relative_to(first):
-        raise MlffError(f"{out}: neither the photos' folder nor the crops' may be inside the other")
-    if out.exists() and any(out.iterdir()) and not (out / ALIGNED_MARKER).exists():
-        raise MlffError(f"{out}: this folder holds other files; name a new one")
-    paths = [photos] if photos.is_file() else find_images(photos)
-    if not paths:
-        raise MlffError(f"{photos}: found no images")
-    out.mkdir(parents=True, exist_ok=True)
-    (out / ALIGNED_MARKER).write_text("version 1: five-point template, 112 x 112\n")
-    targets: dict[Path, Path] = {}
-    root = photos.parent if photos.is_file() else photos
-    for path in paths:
-        target = out / path.relative_to(root).with_suffix(".png")
-        while target in targets:  # a.jpg and a.png
-            target = target.with_stem(f"{target.stem}_")
-        targets[target] = path
-
-    def align_one(target: Path) -> tuple[Path, ImageError | None]:
-        path = targets[target]
-        try:
-            crop = detector.align(read_image(path))
-        except NoFaceError as error:
-            return path, NoFaceError(f"{path}: {error}")
-        except ImageError as error:
-            return path, error
-        with replacing(target) as draft:
-            Image.fromarray(crop).save(draft, compress_level=1)
-        return path, None
-
-    with ThreadPoolExecutor() as pool:
-        yield from pool.map(align_one, targets)

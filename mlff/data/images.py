@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from ..errors import ImageError, NoFaceError, install_hint
 from ..files import StrPath
-
-Pixels = NDArray[np.uint8]
+from .appearance import Pixels, as_shown, colour_from_bytes, low_byte_tiles
 
 Image.init()
 if importlib.util.find_spec("pillow_heif"):
     importlib.import_module("pillow_heif").register_heif_opener()
-# EPS is a program, which Pillow would hand to Ghostscript. The others are no still images.
-FORMATS = [name for name in Image.ID if name not in ("EPS", "BUFR", "GRIB", "HDF5", "MPEG")]
+# EPS is a program, which Pillow would hand to Ghostscript, and IPTC can wrap a file of any format.
+# The others are no still images.
+REFUSED = "EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG"
+FORMATS = [name for name in Image.ID if name not in REFUSED]
 FORMATS.sort(key=lambda name: name not in ("JPEG", "PNG"))  # they are tried in this order
 SUFFIXES = {suffix for suffix, name in Image.EXTENSION.items() if name in FORMATS} | {".heic"}
 
@@ -43,19 +43,6 @@ def _decoding(name: str) -> Iterator[None]:
         raise ImageError(f"{name}: cannot read the image: {cause}") from error
 
 
-def _upright_rgb(image: Image.Image) -> Pixels:
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # else it would only copy
-        image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):  # converting these would clip them at 255
-        values = np.asarray(image, np.float32)
-        whites = (1, 255, 65535) if image.mode == "F" else (65535,)  # floats have no fixed range
-        white = next((white for white in whites if values.max() <= white), values.max())
-        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
-    if image.mode == "P":  # its transparency needs a detour
-        image = image.convert("RGBA")
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
-
-
 def read_image(source: StrPath | bytes, *, name: str = "image bytes") -> Pixels:
     """uint8 [H, W, 3], RGB and upright, from a file or its bytes. Errors call the bytes `name`.
 
@@ -66,12 +53,22 @@ def read_image(source: StrPath | bytes, *, name: str = "image bytes") -> Pixels:
         _decoding(str(file) if isinstance(file, Path) else name),
         Image.open(file, formats=FORMATS) as image,
     ):
-        return _upright_rgb(image)
+        low_tiles = low_byte_tiles(image)
+        pixels = as_shown(image)
+        if low_tiles and pixels.max() < 64:  # the picture may have fewer bits than its file
+            with Image.open(file, formats=FORMATS) as again:
+                again.tile = low_tiles
+                return colour_from_bytes(pixels, as_shown(again))
+        return pixels
+
+
+def has_image_suffix(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in SUFFIXES
 
 
 def is_image(path: Path) -> bool:
     """Whether a file is named like an image, or starts like one."""
-    if path.suffix.lower() in SUFFIXES:
+    if has_image_suffix(path.name):
         return True
     try:
         with _decoding(path.name), Image.open(path, formats=FORMATS):
@@ -86,7 +83,7 @@ def as_pixels(image: Any) -> Pixels:
         return read_image(image)
     if isinstance(image, Image.Image):
         with _decoding("PIL image"):
-            return _upright_rgb(image)
+            return as_shown(image)
     if not hasattr(image, "shape"):
         raise ImageError(f"got {type(image).__name__}, expected a path, an image or an array")
     if not str(image.dtype).endswith("uint8"):
@@ -98,7 +95,9 @@ def as_pixels(image: Any) -> Pixels:
         raise ImageError(
             f"got pixels of shape {list(image.shape)}, expected [H, W, 3] or [3, H, W]"
         )
-    return array.repeat(3, 2) if array.shape[2] == 1 else np.ascontiguousarray(array[..., :3])
+    if array.shape[2] == 4:
+        return as_shown(Image.fromarray(array))
+    return array.repeat(3, 2) if array.shape[2] == 1 else np.ascontiguousarray(array)
 
 
 def refuse_blank(pixels: Pixels) -> None:

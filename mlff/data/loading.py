@@ -11,9 +11,11 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from ..errors import ImageError
+from ..errors import ImageError, MlffError, NoFaceError
+from .alignment import CROP, Detector
+from .content import Digests, picture_digest
 from .faces import Faces, Indices
-from .images import resize
+from .images import Pixels, resize
 from .threads import map_batches
 
 log = logging.getLogger(__name__)
@@ -26,34 +28,61 @@ Batch = tuple[Tensor, dict[int, str]]  # pixels [B, S, S, 3], and the errors by 
 class _Decoder(Dataset[Batch]):
     faces: Faces
     size: int
+    detector: Detector | None
 
     def __getitem__(self, indices: Indices) -> Batch:
         pixels, errors = np.full((len(indices), self.size, self.size, 3), 128, np.uint8), {}
         for place, index in enumerate(indices.tolist()):
             try:
-                pixels[place] = resize(self.faces.read(index), self.size)
+                pixels[place] = resize(self._read(index), self.size)
             except ImageError as error:
                 errors[place] = str(error)
         return torch.from_numpy(pixels), errors
 
+    def _read(self, index: int) -> Pixels:
+        pixels = self.faces.read(index)
+        if self.detector is None or pixels.shape[:2] == (CROP, CROP):
+            return pixels
+        try:
+            return self.detector.align(pixels)
+        except NoFaceError as error:
+            raise NoFaceError(f"{self.faces.name(index)}: {error}") from None
+        except MlffError as error:
+            name = self.faces.name(index)
+            raise MlffError(
+                f"{name} is among crops but is none, so it needs aligning: {error}"
+            ) from None
+
 
 class Loader:
     """`faces` leaves out the unreadable photos if all were decoded at the start. When streaming
-    they turn up later, and get the label -100, which the losses ignore."""
+    they turn up later, and get the label -100, which the losses ignore.
 
-    def __init__(self, faces: Faces, size: int, workers: int) -> None:
+    A `detector` aligns the photos that are not 112 × 112. With `pinned`, batches are in the kind
+    of memory that a GPU copies from by itself.
+    """
+
+    def __init__(
+        self,
+        faces: Faces,
+        size: int,
+        workers: int,
+        detector: Detector | None = None,
+        pinned: bool = False,
+    ) -> None:
         self.faces, self.size, self.workers = faces, size, workers
+        self.detector, self.pinned = detector, pinned
         self.unreadable: set[str] = set()
         self._cache: Tensor | None = None
         if len(faces) * size * size * 3 > CACHE_BYTES:
             return
         self._cache = torch.empty(len(faces), size, size, 3, dtype=torch.uint8)
-        readable = np.ones(len(faces), bool)
+        cache, readable = self._cache.numpy(), np.ones(len(faces), bool)
         chunks = np.array_split(np.arange(len(faces)), len(faces) // 256 + 1)
-        decode, at_once = _Decoder(faces, size).__getitem__, 2 * torch.get_num_threads()
+        decode, at_once = _Decoder(faces, size, detector).__getitem__, 2 * torch.get_num_threads()
         decoded = map_batches(decode, chunks, at_once, ahead=True)
         for chunk, (pixels, errors) in zip(chunks, chain.from_iterable(decoded), strict=True):
-            self._cache[chunk] = pixels
+            cache[chunk] = pixels.numpy()
             readable[chunk[list(errors)]] = False
             self._report(errors)
         self._items, self.faces = faces.items, faces.take(readable).compact()
@@ -63,21 +92,37 @@ class Loader:
             log.warning("%s", message)
             self.unreadable.add(message)
 
+    def _places(self, faces: Faces) -> Indices:
+        order = np.argsort(self._items)
+        return order[np.searchsorted(self._items, faces.items, sorter=order)]
+
+    def picture_digests(self) -> Digests | None:
+        """Of `self.faces` as the network gets them; None when streaming."""
+        if self._cache is None:
+            return None
+        cache = self._cache.numpy()
+        return np.array([picture_digest(cache[x]) for x in self._places(self.faces)], np.int64)
+
     def batches(self, faces: Faces, batches: Iterable[Indices]) -> Iterator[tuple[Tensor, Tensor]]:
         """(pixels, whether each was readable) for indices into `faces`, a part of `self.faces`."""
         if self._cache is not None:
-            order = np.argsort(self._items)
-            places = order[np.searchsorted(self._items, faces.items, sorter=order)]
+            places = self._places(faces)
             for batch in batches:
-                yield self._cache[places[batch]], torch.ones(len(batch), dtype=torch.bool)
+                shape = len(batch), *self._cache.shape[1:]
+                pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=self.pinned)
+                torch.index_select(self._cache, 0, torch.from_numpy(places[batch]), out=pixels)
+                yield pixels, torch.ones(len(batch), dtype=torch.bool)
             return
         for pixels, errors in DataLoader(
-            _Decoder(faces, self.size),
+            _Decoder(faces, self.size, self.detector),
             batch_size=None,
             sampler=batches,
             num_workers=self.workers,
-            pin_memory=torch.cuda.is_available(),
+            pin_memory=self.pinned,
             worker_init_fn=_leave_process_group,
+            # Python 3.14's default would run the user's script again in each worker, and those
+            # workers, being another process's children, would outlive a kill.
+            multiprocessing_context="fork" if self.workers else None,
         ):
             self._report(errors)
             readable = torch.ones(len(pixels), dtype=torch.bool)

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import ImageError, MlffError
+from ..files import open_text
+from .content import Digests, file_digest
 from .faces import Faces, Indices
 from .images import Pixels, read_image
 
@@ -22,11 +24,11 @@ LARGEST_RECORD = 1 << 26
 
 
 class Records:
-    def __init__(self, path: Path, offsets: Indices) -> None:
-        self.path, self.offsets = path, offsets
+    def __init__(self, path: Path, offsets: Indices, digests: Digests) -> None:
+        self.path, self.offsets, self._digests = path, offsets, digests
 
-    def __reduce__(self) -> tuple[type, tuple[Path, Indices]]:
-        return Records, (self.path, self.offsets)  # a loader process maps the file again
+    def __reduce__(self) -> tuple[type, tuple[Path, Indices, Digests]]:
+        return Records, (self.path, self.offsets, self._digests)  # a copy maps the file again
 
     @cached_property
     def _data(self) -> mmap.mmap:
@@ -73,6 +75,9 @@ class Records:
     def name(self, item: int) -> str:
         return self._name(int(self.offsets[item]))
 
+    def digests(self, items: Indices) -> Digests:
+        return self._digests[items]
+
     def key(self, item: int) -> str:
         return str(self.offsets[item])
 
@@ -81,14 +86,12 @@ def open_recordio(path: Path) -> Faces:
     """Photos are told from headers by their body: a header's own ranges are inexact past 2²⁴."""
     index = path.with_suffix(".idx")
     try:
-        with warnings.catch_warnings(action="ignore"):
-            offsets = np.unique(
-                np.loadtxt(index, np.int64, usecols=1, ndmin=1, encoding="utf-8-sig")
-            )
+        with warnings.catch_warnings(action="ignore"), open_text(index) as lines:
+            offsets = np.unique(np.loadtxt(lines, np.int64, usecols=1, ndmin=1))
     except (ValueError, OverflowError) as error:
         raise MlffError(f"{index}: expected lines of a key and an offset: {error}") from error
-    records = Records(path, offsets)
-    labels = np.full(len(offsets), -1)
+    labels, digests = np.full(len(offsets), -1), np.zeros_like(offsets)
+    records = Records(path, offsets, digests)
     damaged = 0
     for item, offset in enumerate(offsets.tolist()):
         try:
@@ -97,10 +100,11 @@ def open_recordio(path: Path) -> Faces:
             if (damaged := damaged + 1) <= 20:
                 log.warning("%s", error)
         else:
-            labels[item] = label if body else -1
+            labels[item], digests[item] = label if body else -1, file_digest(body)
     photos = labels >= 0
     if not photos.any() or damaged > photos.sum():
         raise MlffError(f"{path}: found {photos.sum()} photos and {damaged} damaged records")
     if damaged:
         log.warning("%s: left out %d damaged records", path, damaged)
-    return Faces.named(Records(path, offsets[photos]), labels[photos], aligned=True)
+    store = Records(path, offsets[photos], digests[photos])
+    return Faces.named(store, labels[photos], aligned=True)

@@ -2,23 +2,28 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.faces import Faces
-from ..data.pairs import Pairs, draw_pairs, read_bin_pairs, read_lfw_pairs
-from ..data.sources import open_faces
-from ..data.tables import Roster
+from ..data.bin_pairs import read_bin_pairs
+from ..data.content import file_digest
+from ..data.faces import Faces, Files
+from ..data.pair_lists import read_pairs
+from ..data.pairs import Pairs, draw_pairs
+from ..data.sources import as_faces
 from ..errors import MlffError, require
 from ..files import StrPath
-from ..models import coverage
 from ..models.model import FaceModel, Failures
+from ..models.overlap import UNKNOWN, Overlap
+from ..models.scanning import report_failures, scan_faces
 from . import open_set
 from .closed_set import closed_set
-from .plots import plot_roc, plot_scores, plot_weights
+from .plots import plot_roc, plot_scores, plot_weights, prepare_plots
+from .results import Evaluation, Verification
+
+ONCE = "each is tested once"
 
 
 def evaluate(
@@ -29,32 +34,52 @@ def evaluate(
     task: str = "auto",
     aligned: bool | None = None,
     plots: StrPath | None = None,
-) -> dict[str, Any]:
+) -> Evaluation:
     """Verification on a `.bin` file, or on `pairs` of a folder. Otherwise: closed-set accuracy on
     new photos of the people the model knows (`task` "closed"), and verification and open-set
-    identification on everyone else ("open"). "accuracy" is that of the first one that applies.
+    identification on everyone else ("open").
     """
     if task not in ("auto", "closed", "open"):
         raise MlffError(f"task: got {task!r}, expected auto, closed or open")
     if plots:
-        require("matplotlib", "plots")
+        prepare_plots(plots, "roc", "scores", "weights")
     if isinstance(data, Faces) or not (pairs or Path(data).suffix.lower() == ".bin"):
         if pairs:
             raise MlffError("pairs: they refer to files, so the data must be a folder")
-        faces = data if isinstance(data, Faces) else open_faces(data)
-        result, features = _evaluate_faces(model, faces, task, aligned, plots)
+        result, features = _evaluate_faces(model, as_faces(data), task, aligned, plots)
     else:
         require("sklearn", "eval")  # before the photos are embedded, which takes long
-        listed = read_lfw_pairs(Path(pairs), Path(data)) if pairs else read_bin_pairs(Path(data))
-        features, failures = model.features(listed.images, aligned=aligned if pairs else True)
-        coverage.report_failures(failures, len(listed.images))
-        verification = _verify(model, features, _without(listed, failures), plots)
-        result = {"verification": verification, "unusable_images": len(failures)}
+        listed = read_pairs(Path(pairs), Path(data)) if pairs else read_bin_pairs(Path(data))
+        result, features = _evaluate_pairs(model, listed, aligned if pairs else True, plots)
     if plots:
         plot_weights(
             plots, model.network.weights(features).cpu().numpy(), model.network.feature_names
         )
-    return {"accuracy": next(iter(result.values()))["accuracy"], **result}
+    return result
+
+
+def _evaluate_pairs(
+    model: FaceModel, pairs: Pairs, aligned: bool | None, plots: StrPath | None
+) -> tuple[Evaluation, Tensor]:
+    if not pairs.images:
+        raise MlffError("nothing to evaluate: there are no pairs")
+    scan = model.scan(pairs.images, aligned=aligned)
+    report_failures(scan.failures, len(pairs.images))
+    usable = np.delete(np.arange(len(pairs.images)), list(scan.failures))
+    if pairs.people:
+        overlap = Overlap(model, Faces.named(Files(pairs.images), pairs.people))
+        overlap.add_pictures(usable, scan.pictures)
+        seen = overlap.of_people(usable)
+    else:
+        files = (pairs.images[index] for index in usable)
+        digests = [file_digest(x if isinstance(x, bytes) else x.read_bytes()) for x in files]
+        trained = np.isin(np.stack([np.array(digests), scan.pictures]), model.photos).any(0).sum()
+        seen = f"trained on {trained} of these {len(usable)} photos" if trained else UNKNOWN
+    part = _verify(model, scan.features, _without(pairs, scan.failures), seen, plots)
+    unusable = len(scan.failures)
+    return Evaluation(
+        accuracy=part.accuracy, verification=part, unusable_images=unusable
+    ), scan.features
 
 
 def _without(pairs: Pairs, failures: Failures) -> Pairs:
@@ -68,53 +93,59 @@ def _without(pairs: Pairs, failures: Failures) -> Pairs:
 
 
 def _verify(
-    model: FaceModel, features: Tensor, pairs: Pairs, plots: StrPath | None
-) -> dict[str, Any]:
-    scores = open_set.pair_scores(model, features, pairs)
-    overlap = coverage.overlap(model, pairs.people)
-    result = {"overlap": overlap} | open_set.verification(scores, pairs)
-    if plots and result["by_feature"]:
+    model: FaceModel, features: Tensor, pairs: Pairs, overlap: str, plots: StrPath | None
+) -> Verification:
+    scores, headline = open_set.pair_scores(model, features, pairs), open_set.headline(model)
+    result = open_set.verification(scores, pairs, headline, overlap)
+    if plots and result.by_feature:
         plot_roc(plots, {name: (x, pairs.same) for name, x in scores.items()}, f"ROC ({overlap})")
-        plot_scores(plots, list(scores.values())[-1], pairs.same, f"Scores ({overlap})")
+        plot_scores(plots, scores[headline], pairs.same, f"Scores ({overlap})")
     return result
 
 
 def _evaluate_faces(
     model: FaceModel, faces: Faces, task: str, aligned: bool | None, plots: StrPath | None
-) -> tuple[dict[str, Any], Tensor]:
-    trained = np.isin(faces.fingerprints(), model.photos)
-    known = faces.shows(coverage.was_trained_on(model, faces.people))
-    if known.any() and not trained.any() and coverage.are_numbers(faces.people):
-        if task == "auto":
-            raise MlffError(
-                "people here have numbers, not names: say with --task closed that they are those "
-                "the model was trained on, or with --task open that they are others"
-            )
-        known &= task == "closed"
-    strangers = faces.take(~known & (task != "closed")).compact()
-    familiar = faces.take(known & ~trained & (task != "open")).compact()
-    can_pair = 1 < len(strangers.people) < len(strangers)
-    if not len(familiar) and not can_pair:
-        raise MlffError(
-            f"nothing to evaluate: the model trained on {trained.sum()} of {len(faces)} photos; "
-            "it needs new photos of its people, or several photos each of other people"
-        )
-    if can_pair:
+) -> tuple[Evaluation, Tensor]:
+    overlap = Overlap(model, faces)
+    fresh = ~faces.find_copies(overlap.digests, ONCE) & ~overlap.trained
+    strange = overlap.classes(trust_numbers=task == "closed") < 0
+    if task != "closed" and strange.any():
         require("sklearn", "eval")
-    result: dict[str, Any] = {}
-    unusable = 0
-    if len(familiar):
-        features, used = coverage.usable_features(model, familiar, aligned)
-        roster = Roster(model.people)
-        number = {name: i for i, name in enumerate(model.people)}
-        labels = torch.tensor([number[str(roster.find(name))] for name in used.people])[used.labels]
-        result["closed_set"] = closed_set(model, features, labels)
-        unusable += len(familiar) - len(used)
-    if can_pair:
-        features, used = coverage.usable_features(model, strangers, aligned)
-        result["verification"] = _verify(model, features, draw_pairs(used), plots)
-        result["identification"] = open_set.identification(
-            model.network.templates(features), used.labels
+    chosen = np.flatnonzero(fresh & strange if task == "open" else fresh)
+    scan, used = scan_faces(model, faces, chosen, aligned)
+    overlap.add_pictures(used, scan.pictures)
+    if overlap.numbers_are_ambiguous and task == "auto":
+        raise MlffError(
+            "people here have numbers, not names: say with --task closed that they are those "
+            "the model was trained on, or with --task open that they are others"
         )
-        unusable += len(strangers) - len(used)
-    return result | {"unusable_images": unusable}, features
+    new = ~faces.take(used).find_copies(scan.pictures, ONCE) & ~overlap.trained[used]
+    classes = overlap.classes(trust_numbers=task == "closed")[used]
+    familiar, strange = (
+        new & (classes >= 0) & (task != "open"),
+        new & (classes < 0) & (task != "closed"),
+    )
+    strangers = faces.take(used[strange]).compact()
+
+    closed = verification = identification = None
+    if familiar.any():
+        features, labels = scan.features_of(familiar), torch.from_numpy(classes[familiar])
+        closed = closed_set(model, features, labels, overlap.of_photos())
+    if 1 < len(strangers.people) < len(strangers):
+        features, seen = scan.features_of(strange), overlap.of_people(used[strange])
+        verification = _verify(model, features, draw_pairs(strangers), seen, plots)
+        identification = open_set.identification(
+            model.network.templates(features), strangers.labels
+        )
+    if not (headline := closed or verification):
+        raise MlffError(
+            f"nothing to evaluate: the model trained on {overlap.trained.sum()} of {len(faces)} "
+            "photos; it needs new photos of its people, or several photos each of other people"
+        )
+    return Evaluation(
+        accuracy=headline.accuracy,
+        closed_set=closed,
+        verification=verification,
+        identification=identification,
+        unusable_images=len(scan.failures),
+    ), features

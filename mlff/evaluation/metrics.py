@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ..data.faces import Indices
 from ..errors import MlffError, require
+from .results import Identification, PairFigures
 
 Scores = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
@@ -32,7 +33,7 @@ def standard_error(values: list[float]) -> float:
     return float(np.std(values, ddof=1) / np.sqrt(len(values)))
 
 
-def verification(scores: Scores, same: Flags, folds: Indices) -> dict[str, Any]:
+def verification(scores: Scores, same: Flags, folds: Indices) -> PairFigures:
     """Each fold is judged at the threshold that the other folds give."""
     tests = [folds == fold for fold in np.unique(folds)]
     if len(tests) < 2:
@@ -43,30 +44,35 @@ def verification(scores: Scores, same: Flags, folds: Indices) -> dict[str, Any]:
         for test, threshold in zip(tests, thresholds, strict=True)
     ]
     far, tar, _ = roc(scores, same)
-    return {
-        "accuracy": float(np.mean(accuracies)),
-        "standard_error": standard_error(accuracies),
-        "thresholds": thresholds,
-        "auc": float(require("sklearn.metrics", "eval").auc(far, tar)),
-        "eer": float(np.interp(0, far + tar - 1, far)),
-        "tar_at_far": {f"{x:g}": float(tar[far <= x].max()) for x in _measurable((~same).sum())},
-    }
+    return PairFigures(
+        accuracy=float(np.mean(accuracies)),
+        standard_error=standard_error(accuracies),
+        thresholds=thresholds,
+        auc=float(require("sklearn.metrics", "eval").auc(far, tar)),
+        eer=float(np.interp(0, far + tar - 1, far)),
+        tar_at_far={f"{x:g}": float(tar[far <= x].max()) for x in _measurable((~same).sum())},
+    )
 
 
-def identification(best: Scores, ranks: Indices, stranger_best: Scores) -> dict[str, Any]:
+def identification(
+    best: Scores, ranks: Indices, stranger_best: Scores, gallery: int
+) -> Identification:
     """`best` and `ranks`: each enrolled probe's top score, and its own person's place from 1.
 
     A probe is detected and identified if it has rank 1 and scores above the threshold at which
     the given share of strangers would raise an alarm.
     """
     alarms = np.sort(stranger_best)[::-1]
-    return {
-        "rank": {str(k): float(np.mean(ranks <= k)) for k in (1, 5, 10)},
-        "dir_at_far": {
+    return Identification(
+        gallery=gallery,
+        probes=len(best),
+        strangers=len(alarms),
+        rank={str(k): float(np.mean(ranks <= k)) for k in (1, 5, 10)},
+        dir_at_far={
             f"{x:g}": float(np.mean((ranks == 1) & (best > alarms[int(x * len(alarms))])))
             for x in _measurable(len(alarms))
         },
-    }
+    )
 
 
 def _measurable(negatives: int) -> list[float]:

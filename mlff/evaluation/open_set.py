@@ -1,7 +1,6 @@
 """Comparing photos through their templates."""
 
 import logging
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,36 +12,48 @@ from ..data.faces import Indices
 from ..data.pairs import Pairs
 from ..models.model import FaceModel
 from . import metrics
+from .results import Identification, Verification
 
 log = logging.getLogger(__name__)
 
+WEIGHTED = "weighted similarity"
+
+
+def headline(model: FaceModel) -> str:
+    """The score that templates give."""
+    return WEIGHTED if model.network.fuses else model.network.feature_names[0]
+
 
 def pair_scores(model: FaceModel, features: Tensor, pairs: Pairs) -> dict[str, metrics.Scores]:
-    """Equation 6 for each feature and, last, the weighted similarity."""
+    """Equation 6 for each feature and the weighted similarity."""
     network = model.network
     vectors = dict(
         zip(network.feature_names, mk.reference.normalize(features).unbind(1), strict=True)
     )
     if network.fuses:
         vectors["equation 8"] = network.templates(features, unit=False)
-        vectors["weighted similarity"] = network.templates(features)
+        vectors[WEIGHTED] = network.templates(features)
     return {
         name: (x[pairs.first] * x[pairs.second]).sum(1).cpu().numpy() for name, x in vectors.items()
     }
 
 
-def verification(scores: dict[str, metrics.Scores], pairs: Pairs) -> dict[str, Any]:
+def verification(
+    scores: dict[str, metrics.Scores], pairs: Pairs, headline: str, overlap: str
+) -> Verification:
     if pairs.same.all() or not pairs.same.any():  # any threshold far enough out would be perfect
         log.warning("All %d pairs are of one kind, so they give no accuracy.", len(pairs.same))
-        return {"accuracy": None, "pairs": len(pairs.same), "by_feature": {}}
+        return Verification(overlap=overlap, accuracy=None, pairs=len(pairs.same), by_feature={})
     by_feature = {
         name: metrics.verification(x, pairs.same, pairs.folds) for name, x in scores.items()
     }
-    headline = list(by_feature.values())[-1]["accuracy"]
-    return {"accuracy": headline, "pairs": len(pairs.same), "by_feature": by_feature}
+    accuracy = by_feature[headline].accuracy
+    return Verification(
+        overlap=overlap, accuracy=accuracy, pairs=len(pairs.same), by_feature=by_feature
+    )
 
 
-def identification(templates: Tensor, labels: Indices) -> dict[str, Any]:
+def identification(templates: Tensor, labels: Indices) -> Identification:
     """Every second person with several photos is enrolled by the first; the rest are probes."""
     people, firsts, counts = np.unique(labels, return_index=True, return_counts=True)
     enrolled, entries = people[counts > 1][::2], firsts[counts > 1][::2]
@@ -57,5 +68,4 @@ def identification(templates: Tensor, labels: Indices) -> dict[str, Any]:
     place = torch.cat(ranks).numpy()
     mated = known.copy()
     mated[entries] = False
-    sizes = {"gallery": len(entries), "probes": int(mated.sum()), "strangers": int((~known).sum())}
-    return sizes | metrics.identification(top[mated], place[mated], top[~known])
+    return metrics.identification(top[mated], place[mated], top[~known], len(entries))

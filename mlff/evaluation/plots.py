@@ -5,9 +5,25 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from ..errors import require
-from ..files import StrPath, replacing
+from ..files import StrPath, check_replaceable, replacing
 from .metrics import Flags, Scores, roc
+
+SIGNATURE = {"Software": "MLFF plot"}
+
+
+def prepare_plots(folder: StrPath, *names: str) -> None:
+    """Raises now, before the long work, if these pictures could not be drawn there."""
+    require("matplotlib", "plots")
+
+    def is_ours(path: Path) -> bool:
+        with Image.open(path, formats=["PNG"]) as picture:
+            return SIGNATURE.items() <= picture.info.items()
+
+    for name in names:
+        check_replaceable(Path(folder, f"{name}.png"), "plot", is_ours)
 
 
 @contextmanager
@@ -16,7 +32,7 @@ def _axes(path: Path, title: str, **labels: str) -> Iterator[Any]:
     axes = figure.add_subplot(title=title, **labels)
     yield axes
     with replacing(path) as draft:
-        figure.savefig(draft, dpi=110)
+        figure.savefig(draft, dpi=110, metadata=SIGNATURE)
 
 
 def plot_roc(

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..data.alignment import Detector
-from ..data.faces import Indices
+from ..data.content import picture_digest
+from ..data.faces import Indices, digest_of_path
+from ..data.folders import find_images
 from ..data.images import Pixels
-from ..data.sources import find_images
-from ..data.tables import read_image_table
 from ..errors import ImageError, MlffError, require
 from ..files import StrPath
 from .crops import crop
+from .lists import read_list
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,7 @@ def open_pairs(
         raise MlffError(
             f"{path}: expected KinFaceW (with meta_data), UB KinFace (01, 02, 03) or a CSV file"
         )
-    return _with_negatives(_read_list(path), "template", detector, seed)
+    return _with_negatives(read_list(path), "template", detector, seed)
 
 
 def _open_kinfacew(folder: Path, detector: Detector) -> KinPairs:
@@ -73,18 +74,32 @@ def _open_kinfacew(folder: Path, detector: Detector) -> KinPairs:
     return KinPairs(crops, "template", *map(np.array, zip(*rows, strict=True)))
 
 
-def _read_list(file: Path) -> list[tuple[Path, Path, str]]:
-    header, rows = read_image_table(file)
-    titles = " ".join(header[-1].fields).lower() if header else ""
-    order = -1 if 0 <= titles.find("child") < titles.find("parent") else 1
-    pairs = []
-    for row in rows:
-        # Another column might say that a pair is not kin, so it cannot be passed over.
-        if len(row.fields) != 2:
-            raise row.error("a parent's photo and a child's, and nothing else")
-        parent, child = map(row.path, row.fields[::order])
-        pairs.append((parent, child, "parent-child"))
-    return list(dict.fromkeys(pairs))
+def _crop_pairs(
+    listed: list[tuple[Path, Path, str]], style: str, detector: Detector
+) -> tuple[list[Pixels], list[tuple[int, int, str]]]:
+    """The distinct crops, and the distinct pairs of their numbers. Copies of a photo are one."""
+    crops, number, by_content = [], {}, {}  # type: ignore[var-annotated]
+    for path in dict.fromkeys(path for pair in listed for path in pair[:2]):
+        try:
+            face = crop(path, style, detector)
+        except ImageError as error:
+            log.warning("%s", error)
+            continue
+        digests = digest_of_path(path), picture_digest(face)
+        number[path] = next((by_content[x] for x in digests if x in by_content), len(crops))
+        by_content.update(dict.fromkeys(digests, number[path]))
+        if number[path] == len(crops):
+            crops.append(face)
+    if copies := len(number) - len(crops):
+        log.warning("%d photos are copies of other photos; each counts once.", copies)
+    usable = ((number[a], number[b], x) for a, b, x in listed if a in number and b in number)
+    rows = [row for row in dict.fromkeys(usable) if row[0] != row[1]]
+    if len(rows) < len(listed):
+        log.warning(
+            "Left out %d of %d pairs, as unusable, repeated, or a photo with itself.",
+            *(len(listed) - len(rows), len(listed)),
+        )
+    return crops, rows
 
 
 def _with_negatives(
@@ -92,18 +107,7 @@ def _with_negatives(
 ) -> KinPairs:
     """Pairs that share a photo are one family. A family stays in one fold, and each parent also
     gets the child of another family in that fold."""
-    crops = {}
-    for path in dict.fromkeys(path for pair in listed for path in pair[:2]):
-        try:
-            crops[path] = crop(path, style, detector)
-        except ImageError as error:
-            log.warning("%s", error)
-    number = {path: index for index, path in enumerate(crops)}
-    rows = [
-        (number[a], number[b], relation) for a, b, relation in listed if a in number and b in number
-    ]
-    if len(rows) < len(listed):
-        log.warning("Left out %d of %d pairs.", len(listed) - len(rows), len(listed))
+    crops, rows = _crop_pairs(listed, style, detector)
     too_few = MlffError(
         f"five folds need at least {2 * FOLDS} families with usable photos in each relation"
     )
@@ -132,7 +136,7 @@ def _with_negatives(
     kin = np.arange(2 * len(rows)) < len(rows)
     parent, fold, relation = (np.tile(x, 2) for x in (parent, fold, relation))
     return KinPairs(
-        np.stack(list(crops.values())),
+        np.stack(crops),
         style,
         parent,
         np.concatenate([child, stranger]),

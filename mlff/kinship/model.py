@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
+from ..cores import sharing_cores
 from ..data.alignment import Detector
 from ..errors import MlffError
 from ..evaluation.metrics import best_threshold
@@ -61,8 +62,9 @@ class KinshipModel:
 
 
 def load(path: StrPath) -> KinshipModel:
-    with open_tensors(path, KIND) as (info, tensors):
-        return KinshipModel(Scorer.from_tensors(Recipe(**info.pop("recipe")), tensors), **info)
+    with open_tensors(path, KIND) as stored:
+        recipe = Recipe(**stored.info.pop("recipe"))
+        return KinshipModel(Scorer.from_tensors(recipe, stored.tensors), **stored.info)
 
 
 def train(
@@ -76,13 +78,15 @@ def train(
 ) -> KinshipModel:
     """One network for all relations. Its threshold is set on out-of-fold scores."""
     recipe = replace(recipe_for(method, input, face_model), pooled=True)
-    pairs = open_pairs(data, Detector(detector), grey_ub=face_model is None, seed=seed)
-    features = describe(pairs.crops, recipe, face_model)
-    validation = cross_validate(recipe, features, pairs)
+    with sharing_cores() as share_cores:
+        pairs = open_pairs(data, Detector(detector), grey_ub=face_model is None, seed=seed)
+        features = describe(pairs.crops, recipe, face_model)
+        validation = cross_validate(recipe, features, pairs, share_cores)
+        scorer = fit(recipe, features, pairs, pairs.kin)
     return KinshipModel(
-        fit(recipe, features, pairs, pairs.kin),
+        scorer,
         pairs.style,
         best_threshold(validation.scores, pairs.kin),
-        validation.summary(pairs)["accuracy"],
+        validation.summary(pairs).accuracy,
         face_model.fingerprint() if face_model and recipe.input == "mlff" else None,
     )

@@ -79,7 +79,10 @@ def _cluster(x: Tensor, units: int) -> Tensor:
     kmeans = require("sklearn.cluster", "kinship").KMeans(
         min(units, x.shape[1]), init="random", n_init=1, max_iter=5, random_state=0
     )
+    threads = require("threadpoolctl", "kinship").threadpool_limits(
+        torch.get_num_threads(), "openmp"
+    )
     # It warns of a flat patch, which has fewer distinct points than centres.
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), threads:
         centres = [kmeans.fit(patch).cluster_centers_ for patch in x.numpy()]
     return torch.from_numpy(np.stack(centres))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import mlff_kernels as mk
 
-from ..models.storage import prefixed, under
+from ..models.storage import prefixed, without_prefix
 from .rbfn import Rbfn
 from .recipes import Recipe
 
@@ -74,7 +74,7 @@ class Scorer:
 
     @classmethod
     def from_tensors(cls, recipe: Recipe, tensors: dict[str, Tensor]) -> Self:
-        network = Rbfn(**under("network", tensors)) if recipe.network else None
+        network = Rbfn(**without_prefix("network", tensors)) if recipe.network else None
         return cls(
             recipe, tensors["mean"], tensors["whitening"] if recipe.whitened else None, network
         )

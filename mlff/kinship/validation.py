@@ -1,22 +1,37 @@
 """Five-fold cross-validation, in which nothing is chosen on the fold that is tested."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from ..cores import sharing_cores
 from ..data.alignment import Detector
-from ..errors import MlffError, require
+from ..errors import MlffError
 from ..evaluation.metrics import Flags, Scores, best_threshold, standard_error
-from ..evaluation.plots import plot_roc
+from ..evaluation.plots import plot_roc, prepare_plots
 from ..files import StrPath
 from ..models.model import FaceModel
+from ..results import Result
 from .datasets import FOLDS, KinPairs, open_pairs
 from .features import describe
 from .recipes import RECIPES, Recipe
 from .scorer import Scorer
+
+
+class Summary(Result):
+    accuracy: float  # the mean over relations and folds
+    standard_error: float
+    by_relation: dict[str, float]
+
+
+class KinshipEvaluation(Summary):
+    """Its own figures are the first method's."""
+
+    pairs: int
+    methods: dict[str, Summary]
 
 
 @dataclass(frozen=True)
@@ -24,7 +39,7 @@ class Validation:
     scores: Scores  # each pair's, from a model that saw nothing of its fold
     thresholds: Scores  # what each pair is judged at
 
-    def summary(self, pairs: KinPairs) -> dict[str, Any]:
+    def summary(self, pairs: KinPairs) -> Summary:
         right = (self.scores > self.thresholds) == pairs.kin
         relations = dict.fromkeys(pairs.relation.tolist())
         table = np.array(
@@ -36,11 +51,11 @@ class Validation:
                 for name in relations
             ]
         )
-        return {
-            "accuracy": float(table.mean()),
-            "standard_error": standard_error(table.mean(0).tolist()),
-            "by_relation": dict(zip(relations, table.mean(1).tolist(), strict=True)),
-        }
+        return Summary(
+            accuracy=float(table.mean()),
+            standard_error=standard_error(table.mean(0).tolist()),
+            by_relation=dict(zip(relations, table.mean(1).tolist(), strict=True)),
+        )
 
 
 def fit(recipe: Recipe, features: Tensor, pairs: KinPairs, chosen: Flags) -> Scorer:
@@ -48,7 +63,12 @@ def fit(recipe: Recipe, features: Tensor, pairs: KinPairs, chosen: Flags) -> Sco
     return Scorer.fit(recipe, features[pairs.parent[chosen]], features[pairs.child[chosen]])
 
 
-def cross_validate(recipe: Recipe, features: Tensor, pairs: KinPairs) -> Validation:
+def cross_validate(
+    recipe: Recipe,
+    features: Tensor,
+    pairs: KinPairs,
+    between_fits: Callable[[], None] = lambda: None,
+) -> Validation:
     """A fold's threshold comes from the other four, each scored by a fit to the other three."""
     # scores[a, i] is pair i's, by the model that saw neither fold a nor the pair's own.
     scores, thresholds = np.zeros((FOLDS, len(pairs.kin))), np.zeros(len(pairs.kin))
@@ -57,6 +77,7 @@ def cross_validate(recipe: Recipe, features: Tensor, pairs: KinPairs) -> Validat
         [everyone] if recipe.pooled else [pairs.relation == x for x in np.unique(pairs.relation)]
     ):
         for a, b in [*combinations(range(FOLDS), 2), *((a, a) for a in range(FOLDS))]:
+            between_fits()
             scorer = fit(recipe, features, pairs, group & (pairs.fold != a) & (pairs.fold != b))
             for unseen, own in {(a, b), (b, a)}:
                 test = group & (pairs.fold == own)
@@ -89,23 +110,26 @@ def evaluate(
     detector: StrPath | None = None,
     seed: int = 0,
     plots: StrPath | None = None,
-) -> dict[str, Any]:
-    """Each method's accuracy by relation. "accuracy" is the first method's mean over them."""
+) -> KinshipEvaluation:
+    """Each method's accuracy by relation."""
     if plots:
-        require("matplotlib", "plots")
+        prepare_plots(plots, "roc")
     recipes = {name: recipe_for(name, input, face_model) for name in methods}
-    pairs = open_pairs(data, Detector(detector), grey_ub=face_model is None, seed=seed)
-    described: dict[str, Tensor] = {}
-    results = {}
-    for name, recipe in sorted(recipes.items(), key=lambda item: not item[1].mirrored):
-        if recipe.input not in described:
-            described[recipe.input] = describe(pairs.crops, recipe, face_model, normalise_colour)
-        results[name] = cross_validate(
-            recipe, described[recipe.input][:, : 1 + recipe.mirrored], pairs
-        )
+    with sharing_cores() as share_cores:
+        pairs = open_pairs(data, Detector(detector), grey_ub=face_model is None, seed=seed)
+        described: dict[str, Tensor] = {}
+        results = {}
+        for name, recipe in sorted(recipes.items(), key=lambda item: not item[1].mirrored):
+            if recipe.input not in described:
+                described[recipe.input] = describe(
+                    pairs.crops, recipe, face_model, normalise_colour
+                )
+            results[name] = cross_validate(
+                recipe, described[recipe.input][:, : 1 + recipe.mirrored], pairs, share_cores
+            )
     if plots:
         groups = {name: pairs.relation == name for name in np.unique(pairs.relation)}
         curves = {name: (results[methods[0]].scores[x], pairs.kin[x]) for name, x in groups.items()}
         plot_roc(plots, curves, f"Kinship ROC: {methods[0]}", "linear")
     summaries = {name: results[name].summary(pairs) for name in recipes}
-    return summaries[methods[0]] | {"pairs": len(pairs.kin), "methods": summaries}
+    return KinshipEvaluation(**summaries[methods[0]], pairs=len(pairs.kin), methods=summaries)

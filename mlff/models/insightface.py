@@ -1,15 +1,20 @@
 """Starts a network from an InsightFace iresnet state dict."""
 
+import logging
+
 import torch
 
 from ..errors import MlffError
 from ..files import StrPath
 from .network import FaceNetwork
 
+log = logging.getLogger(__name__)
 
-def load_insightface(network: FaceNetwork, path: StrPath) -> None:
-    """Fills the backbone and, if its shape fits, the last level's head."""
-    head = network.heads[-1].state_dict()
+
+def load_insightface(network: FaceNetwork, path: StrPath, whole: bool = False) -> bool:
+    """Fills the backbone and, if its shape fits, the last level's head, which gives the pretrained
+    embedding. Returns whether it did; with `whole`, one that does not fit is an error."""
+    head, architecture = network.heads[-1].state_dict(), network.architecture
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
         state = {name.removeprefix("module."): tensor for name, tensor in saved.items()}
@@ -20,8 +25,16 @@ def load_insightface(network: FaceNetwork, path: StrPath) -> None:
     try:
         network.backbone.load_state_dict({name: x for name, x in state.items() if name not in head})
     except RuntimeError as error:
-        raise MlffError(
-            f"{path}: these are not weights of {network.architecture.backbone}"
-        ) from error
+        raise MlffError(f"{path}: these are not weights of {architecture.backbone}") from error
     if all(name in state and state[name].shape == tensor.shape for name, tensor in head.items()):
         network.heads[-1].load_state_dict({name: state[name] for name in head})
+        return True
+    if "fc.weight" in state:
+        cause = (
+            f"{path}: the pretrained embedding needs --dim {len(state['fc.weight'])} and --size "
+            f"112, but they are {architecture.dim} and {architecture.size}"
+        )
+        if whole:
+            raise MlffError(f"{cause}; --freeze keeps it, so use those")
+        log.warning("%s; a new last layer is trained in its place.", cause)
+    return False

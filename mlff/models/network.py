@@ -1,40 +1,15 @@
 """The network from pixels to features and templates."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d
 
 import mlff_kernels as mk
 
-from ..errors import MlffError
+from .architecture import Architecture
 from .backbones import create_backbone
 
-METHODS = ("mlff", "am-softmax", "center-loss")
 GRID = 7
-
-
-@dataclass(frozen=True)
-class Architecture:
-    method: str = "mlff"
-    backbone: str = "compact"
-    size: int = 64  # the input's side in pixels
-    dim: int = 128
-    subspaces: int = 4
-    border: int = 0  # pixels at each edge of the input that the backbone does not get
-    mirror: bool = True  # outside training, average the features of an image and its mirror image
-
-    def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            raise MlffError(f"method: got {self.method!r}, expected one of {', '.join(METHODS)}")
-        for name, value, most in ("size", self.size, 1024), ("dim", self.dim, 4096):
-            if not 16 <= value <= most:
-                raise MlffError(f"{name}: got {value}, expected 16 to {most}")
-        if not 0 <= self.border <= self.size // 4:
-            raise MlffError(f"border: got {self.border}, expected 0 to {self.size // 4}")
-        if self.subspaces < 1 or self.dim % self.subspaces:
-            raise MlffError(f"subspaces: got {self.subspaces}, expected a divisor of {self.dim}")
 
 
 class LevelHead(nn.Module):
@@ -54,7 +29,8 @@ class LevelHead(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.cell > 1:
-            x = avg_pool2d(x, self.cell, ceil_mode=True)
+            # There is no padding to count, but some ONNX runtimes would count the overhang.
+            x = avg_pool2d(x, self.cell, ceil_mode=True, count_include_pad=False)
         x = self.bn2(x)
         if x.requires_grad:  # BatchNorm is far slower if its gradient's layout is not its input's
             x.register_hook(lambda grad: grad.contiguous(memory_format=torch.channels_last))
@@ -66,18 +42,20 @@ class LevelHead(nn.Module):
 
 
 class FaceNetwork(nn.Module):
-    """For "mlff", the features are n levels and their fusion. A baseline has the last level."""
+    """For "mlff", the features are n levels and their fusion. A baseline has the last level.
+
+    `source` is the name of a timm model whose weights the backbone starts from.
+    """
 
     def __init__(
-        self, architecture: Architecture, dropout: float = 0, pretrained: bool = False
+        self, architecture: Architecture, dropout: float = 0, source: str | None = None
     ) -> None:
         super().__init__()
         self.architecture, self.fuses = architecture, architecture.method == "mlff"
         dim, size = architecture.dim, architecture.size - 2 * architecture.border
-        self.backbone = create_backbone(architecture.backbone, size, pretrained)
-        with torch.no_grad():
-            maps = self.backbone.eval()(torch.zeros(1, 3, size, size))
-        self.backbone.train()
+        self.backbone, maps = create_backbone(
+            architecture.backbone, size, architecture.backbone_options, source
+        )
         self.heads = nn.ModuleList(
             LevelHead(level.shape[1], level.shape[2], dim, dropout)
             for level in (maps if self.fuses else maps[-1:])

@@ -2,8 +2,8 @@
 
 import copy
 import json
-import logging
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import MlffError, require
-from ..files import StrPath, replacing
+from ..files import StrPath, check_replaceable, replacing, utf8_name
 from ..models.model import FaceModel
 from ..models.network import FaceNetwork
+from ..process import NO_TELEMETRY, environment_variable, only_errors_from
+from ..results import Result
 
-MOST_ERROR = 1e-3  # the distance between two templates of length 1
+MAX_ERROR = 1e-3  # the distance between two templates of length 1
 
 
 class _Embedder(nn.Module):
@@ -27,18 +29,36 @@ class _Embedder(nn.Module):
         return self.network.templates(self.network(pixels))
 
 
-def export_onnx(model: FaceModel, path: StrPath) -> dict[str, Any]:
+class Exported(Result):
+    size: int
+    aligned: bool
+    threshold: float | None
+    model: str  # its fingerprint
+    largest_error: float
+
+
+def _is_ours(path: Path) -> bool:
+    found = require("onnx", "onnx").load_from_string(path.read_bytes()).metadata_props
+    return {"size", "aligned", "threshold", "model"} <= {entry.key for entry in found}
+
+
+def export_onnx(model: FaceModel, path: StrPath) -> Exported:
     """From uint8 RGB [N, S, S, 3] to float32 [N, D]. The file is kept only if ONNX Runtime agrees
-    with PyTorch on batches of 1, 2 and 7."""
+    with PyTorch on batches of 1, 2 and 7. It replaces an earlier export, and no other file."""
+    with environment_variable(*NO_TELEMETRY):
+        return _export(model, path)
+
+
+def _export(model: FaceModel, path: StrPath) -> Exported:
     runtime = require("onnxruntime", "onnx")
     require("onnxscript", "onnx")
+    check_replaceable(path, "export", _is_ours)
     embedder = _Embedder(model.network).eval()
     size = model.network.architecture.size
     pixels = torch.from_numpy(
         np.random.default_rng(0).integers(256, size=(7, size, size, 3), dtype=np.uint8)
     )
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), only_errors_from("torch.onnx"):
         program = torch.onnx.export(
             embedder,
             (pixels,),
@@ -50,22 +70,22 @@ def export_onnx(model: FaceModel, path: StrPath) -> dict[str, Any]:
     assert program is not None
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    threshold = model.calibration and model.calibration.threshold()
-    facts = {
+    threshold = model.calibration.threshold() if model.calibration else None
+    facts: dict[str, Any] = {
         "size": size,
         "aligned": model.aligned,
         "threshold": threshold,
         "model": model.fingerprint(),
     }
     program.model.metadata_props.update({name: json.dumps(x) for name, x in facts.items()})
-    with replacing(path) as draft:
+    with replacing(path) as draft, utf8_name(draft) as name:
         program.save(draft, external_data=False)
-        session = runtime.InferenceSession(draft, providers=["CPUExecutionProvider"])
+        session = runtime.InferenceSession(name, providers=["CPUExecutionProvider"])
         gaps = [
             session.run(None, {"pixels": pixels[:n].numpy()})[0] - embedder(pixels[:n]).numpy()
             for n in (1, 2, 7)
         ]
         error = float(np.linalg.norm(np.concatenate(gaps), axis=1).max())
-        if not error < MOST_ERROR:
+        if not error < MAX_ERROR:
             raise MlffError(f"{path}: not written, since ONNX Runtime is {error:.1e} from PyTorch")
-    return facts | {"largest_error": error}
+    return Exported(**facts, largest_error=error)

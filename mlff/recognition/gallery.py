@@ -1,12 +1,12 @@
 """Enrolled people's templates, in one SQLite file."""
 
-import hashlib
+import logging
 import os
 import sqlite3
+import threading
 import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,20 +16,19 @@ import torch
 
 import mlff_kernels as mk
 
-from ..data.tables import Roster
+from ..data.images import has_image_suffix
+from ..data.names import Roster, name_key, tidy_name
 from ..errors import MlffError
 from ..files import StrPath
-from ..models.model import FaceModel, Templates
+from ..models.model import FaceModel, Failures, Scan, Templates
+from .database import Database, checksum, transaction, vacuum
+from .search import Index
+from .verification import UNCALIBRATED
 
-VERSION, APPLICATION_ID = 1, int.from_bytes(b"MLFF")
-WAIT_SECONDS = 60
-SCHEMA = (
-    f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {VERSION}",
-    "CREATE TABLE gallery (model TEXT NOT NULL, revision TEXT NOT NULL)",
-    "CREATE TABLE templates (person TEXT NOT NULL, digest BLOB NOT NULL, vector BLOB NOT NULL,"
-    " UNIQUE (person, digest))",
-)
+log = logging.getLogger(__name__)
+
+ROUNDING = 1e-3  # two templates of one photo, computed in different batches, are nearer than this
+_LOADING = threading.Lock()  # not a gallery's own, which would keep it from being copied
 
 
 @dataclass(frozen=True)
@@ -39,13 +38,25 @@ class Identity:
     threshold: float | None
 
 
+def check_person(name: str) -> None:
+    """Refuses a path where a name belongs: the name was left out."""
+    if (
+        not isinstance(name, str)
+        or has_image_suffix(name)
+        or ("/" in name and os.path.lexists(name))
+    ):
+        raise MlffError(f"person: got the path {str(name)!r}, expected a name before the photos")
+
+
 class Gallery:
     """The file is made at the first enrolment. Listing and removing people need no `model`."""
 
     def __init__(self, path: StrPath, model: FaceModel | None = None) -> None:
         self.path, self._model = Path(path), model
         self._fingerprint = model.fingerprint() if model else None
-        self._loaded: tuple[str, list[str], Templates, int] | None = None
+        self._index: Index | None = None
+        self._loaded = "", 0  # the file's revision, and the last id that is in the index
+        self._said: set[str] = set()
 
     @property
     def model(self) -> FaceModel:
@@ -53,151 +64,173 @@ class Gallery:
             raise MlffError("enrolling and identifying need a model: Gallery(path, model)")
         return self._model
 
-    @contextmanager
-    def _transaction(
-        self, write: bool = False, create: bool = False
-    ) -> Iterator[sqlite3.Connection]:
-        if create:  # templates are biometric data, so only the owner may read the file
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            if not self.path.exists():
-                os.close(os.open(self.path, os.O_CREAT, 0o600))
-        elif not self.path.is_file():
-            raise MlffError(f"{self.path}: there is no such gallery")
-        try:
-            with closing(
-                sqlite3.connect(self.path, WAIT_SECONDS, isolation_level=None)
-            ) as database:
-                database.execute("PRAGMA trusted_schema = OFF")
-                database.execute("PRAGMA secure_delete = ON")  # overwrites what is deleted
-                database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                self._check(database, create)
-                yield database
-                if write:
-                    database.execute("UPDATE gallery SET revision = hex(randomblob(16))")
-                database.execute("COMMIT")  # closing without this rolls back
-        except sqlite3.Error as error:
-            raise MlffError(f"{self.path}: cannot use the gallery: {error}") from error
-
-    def _check(self, database: sqlite3.Connection, create: bool) -> None:
-        def value(query: str) -> Any:
-            return (database.execute(query).fetchone() or [None])[0]
-
-        if not value("SELECT count(*) FROM sqlite_master"):
-            if not create:
-                raise MlffError(f"{self.path}: nobody has been enrolled in this gallery")
-            for statement in SCHEMA:
-                database.execute(statement)
-            database.execute("INSERT INTO gallery VALUES (?, '')", [self._fingerprint])
-        if value("PRAGMA application_id") != APPLICATION_ID:
-            raise MlffError(f"{self.path}: this is not an MLFF gallery")
-        if (version := value("PRAGMA user_version")) > VERSION:
-            raise MlffError(f"{self.path}: format version {version} needs a newer MLFF")
-        if self._fingerprint not in (None, value("SELECT model FROM gallery")):
-            raise MlffError(
-                f"{self.path}: this gallery was made with another model or preprocessing, so its "
-                "templates cannot be compared; enrol the photos again into a new one"
-            )
-
     def enroll(self, person: str, images: Any, *, aligned: bool | None = None) -> int:
         """Adds all of the images or, if one fails, none. Returns how many were new."""
-        templates = self.model.embed(images, aligned=aligned)
-        return self.add([person] * len(templates), templates)
+        check_person(person)
+        scan = self.model.scan(images, aligned=aligned, strict=True)
+        return self.add_scan([person] * len(scan.pictures), scan)
+
+    def add_scan(self, people: Sequence[str], scan: Scan) -> int:
+        """As `add`, for what `model.scan` gave. Each photo is known by its picture."""
+        templates = self.model.network.templates(scan.features).cpu().numpy()
+        return self._add(people, templates, scan.pictures.tolist())
 
     def add(self, people: Sequence[str], templates: Templates) -> int:
-        """Adds this model's templates, one person each, in one transaction."""
+        """Adds this model's templates, one person each, in one transaction. Returns how many were
+        new."""
+        return self._add(people, templates, [None] * len(people))
+
+    def _add(
+        self, people: Sequence[str], templates: Templates, photos: Sequence[int | None]
+    ) -> int:
         expected = len(people), self.model.template_size
         if templates.shape != expected or not np.isfinite(templates).all():
             raise MlffError(
                 f"templates: got shape {templates.shape}, expected finite ones of {expected}"
             )
-        for person in people:
-            if not person.strip() or any(unicodedata.category(x) in ("Cc", "Cs") for x in person):
-                raise MlffError(f"person: got {person!r}, expected a name in printable characters")
-        with self._transaction(write=True, create=True) as database:
-            roster = Roster(self._counts(database))
-            vectors = (x.astype("<f4").tobytes() for x in templates)
-            rows = (
-                (
-                    roster.find(person) or person,
-                    hashlib.blake2b(vector, digest_size=16).digest(),
-                    vector,
-                )
-                for person, vector in zip(people, vectors, strict=True)
-            )
-            return database.executemany(
-                "INSERT OR IGNORE INTO templates VALUES (?, ?, ?)", rows
-            ).rowcount
+        rows_of = defaultdict(list)
+        for row, person in enumerate(people):
+            rows_of[tidy_name(person)].append(row)
+        for name in rows_of:
+            if not name_key(name) or any(unicodedata.category(x) == "Cc" for x in name):
+                raise MlffError(f"person: got {name!r}, expected a name in printable characters")
+        templates, added = templates.astype("<f4", copy=False), 0
+        shared: Counter[tuple[str, str]] = Counter()
+        with transaction(self.path, self._fingerprint, write=True, create=True) as database:
+            for name, rows in rows_of.items():
+                person = database.register(name)
+                repeats = self._repeats(database, person, templates, rows, photos[0] is not None)
+                for row in (x for x in rows if x not in repeats):
+                    owners = _owners(database, photos[row])
+                    if person not in owners:
+                        added += database.insert(person, photos[row], templates[row].tobytes())
+                        shared.update((person, other) for other in owners[:1])
+        for (person, other), count in shared.items():
+            log.warning("%d photos of %s are also enrolled as %s.", count, person, other)
+        if added < len(people):
+            log.info("%d photos were enrolled already.", len(people) - added)
+        return added
 
-    @staticmethod
-    def _counts(database: sqlite3.Connection) -> dict[str, int]:
-        return dict(database.execute("SELECT person, count(*) FROM templates GROUP BY person"))
+    def _repeats(
+        self, database: Database, person: str, templates: Templates, rows: list[int], photos: bool
+    ) -> set[int]:
+        """The `rows` that the person has already, but for rounding. If they are of known `photos`,
+        that matters only for stored templates that are not."""
+        query = f"SELECT vector FROM templates WHERE person = ?{' AND +photo IS NULL' * photos}"
+        stored = [self._vector(person, x) for (x,) in database.connection.execute(query, [person])]
+        if not stored:
+            return set()
+        old, new = torch.from_numpy(np.stack(stored)), torch.from_numpy(templates[rows])
+        with torch.autocast("cpu", enabled=False):
+            nearest = old[mk.top_classes(new, old)[1][:, 0]]
+        return set(np.array(rows)[((new - nearest).norm(dim=1) < ROUNDING).numpy()].tolist())
+
+    def _vector(self, person: str, vector: bytes, stored: int | None = None) -> Templates:
+        whole = isinstance(vector, bytes) and len(vector) == 4 * self.model.template_size
+        if (
+            not whole
+            or not isinstance(person, str)
+            or stored not in (None, checksum(person, vector))
+        ):
+            raise MlffError(f"{self.path}: a template of {person!r} is damaged; remove that person")
+        return np.frombuffer(vector, "<f4")
 
     def people(self) -> dict[str, int]:
         """Each person's number of templates."""
-        with self._transaction() as database:
-            return self._counts(database)
+        query = "SELECT person, count(*) FROM templates GROUP BY person ORDER BY min(rowid)"
+        with transaction(self.path, self._fingerprint) as database:
+            counts = database.connection.execute(query).fetchall()
+            if database.version == 1:  # it could hold a person under several spellings
+                roster, merged = Roster(name for name, _ in counts), Counter[str]()
+                for name, count in counts:
+                    merged[roster[name]] += count
+                counts = list(merged.items())
+        return dict(sorted(counts))
 
     def remove(self, person: str) -> int:
         """Erases a person from the file. Returns how many templates they had."""
-        with self._transaction(write=True) as database:
-            if (name := Roster(self._counts(database)).find(person)) is None:
+        with transaction(self.path, self._fingerprint, write=True) as database:
+            if (name := database.find(person)) is None:
                 raise MlffError(f"{self.path}: {person!r} is not enrolled")
-            removed = database.execute("DELETE FROM templates WHERE person = ?", [name]).rowcount
-        self._loaded = None
-        # Rows that SQLite moved earlier can have left copies in the unused parts of pages.
+            removed = database.delete(name)
+        self._index = None
         try:
-            with closing(sqlite3.connect(self.path, WAIT_SECONDS)) as database:
-                database.execute("VACUUM")
+            vacuum(self.path)
         except sqlite3.Error as error:
             raise MlffError(
                 f"{self.path}: {name!r} is removed, but traces may remain: {error}"
             ) from error
         return removed
 
-    def _contents(self) -> tuple[list[str], Templates, int]:
-        """Each template's person, the templates, and the most that one person has."""
-        with self._transaction() as database:
-            (revision,) = database.execute("SELECT revision FROM gallery").fetchone()
-            if not self._loaded or self._loaded[0] != revision:
-                (count,) = database.execute("SELECT count(*) FROM templates").fetchone()
-                people = []
-                templates = np.empty((count, self.model.template_size), np.float32)
-                for row, (person, vector) in zip(
-                    templates, database.execute("SELECT person, vector FROM templates"), strict=True
-                ):
-                    if not isinstance(vector, bytes) or len(vector) != row.nbytes:
-                        raise MlffError(f"{self.path}: a template of {person!r} is damaged")
-                    row[:] = np.frombuffer(vector, "<f4")
-                    people.append(person)
-                self._loaded = revision, people, templates, max(Counter(people).values(), default=0)
-        return self._loaded[1:]
+    def _current_index(self) -> Index:
+        """It reads only the templates that were added since the last search."""
+        with transaction(self.path, self._fingerprint) as database:
+            revision, last = database.value("SELECT revision FROM gallery"), self._loaded[1]
+            index, self._index = self._index, None  # an error must not leave half of one
+            newest = database.value("SELECT max(rowid) FROM templates") or 0
+            if index is None or revision != self._loaded[0] or newest < last:
+                index, last = Index(self.model.template_size), 0
+            counting = "SELECT count(*) FROM templates"
+            index.reserve(newest - last if last else database.value(counting))
+            for _, person, stored, vector in database.rows(last):
+                template = self._vector(person, vector, stored)
+                index.add(name_key(person) if stored is None else person, person, template)
+        self._index, self._loaded = index, (revision, newest)
+        return index
 
     def identify(self, images: Any, top: int = 5, *, aligned: bool | None = None) -> list[Identity]:
+        """Raises if any image fails."""
         return self.match(self.model.embed(images, aligned=aligned), top)
+
+    def identify_each(
+        self, images: Any, top: int = 5, *, aligned: bool | None = None
+    ) -> tuple[list[Identity], Failures]:
+        """The identities of the images that can be used, and the others' errors by position."""
+        with transaction(
+            self.path, self._fingerprint
+        ):  # a wrong gallery fails before the long work
+            pass
+        templates, failures = self.model.embed_each(images, aligned=aligned)
+        return self.match(templates, top), failures
 
     def match(self, queries: Templates, top: int = 5) -> list[Identity]:
         """The threshold rises with the number of templates, so that a stranger's chance of matching
         anyone stays at the calibrated rate."""
         if top < 1:
             raise MlffError(f"top: got {top}, expected at least 1")
-        people, templates, most_each = self._contents()
-        if not people:
+        with _LOADING:
+            index = self._current_index()
+        if not index.count:
             return [Identity(None, [], None) for _ in queries]
-        calibration = self.model.calibration
-        threshold = calibration.threshold(len(people)) if calibration else None
-        identities = []
-        count = min(len(people), (top - 1) * most_each + 1)
-        with torch.autocast("cpu", enabled=False):
-            probes = torch.tensor(np.ascontiguousarray(queries, np.float32))
-            scores, places = mk.top_classes(probes, torch.from_numpy(templates), count)
-        for row_scores, row_places in zip(scores.tolist(), places.tolist(), strict=True):
-            best: dict[str, float] = {}
-            for score, place in zip(row_scores, row_places, strict=True):
-                best.setdefault(people[place], score)
-            known = threshold is not None and row_scores[0] > threshold
-            identities.append(
-                Identity(
-                    people[row_places[0]] if known else None, list(best.items())[:top], threshold
-                )
+        found, threshold = index.search(queries, top), self._threshold(index.count)
+        return [
+            Identity(
+                best[0][0] if threshold is not None and best[0][1] > threshold else None,
+                best,
+                threshold,
             )
-        return identities
+            for best in found
+        ]
+
+    def _threshold(self, templates: int) -> float | None:
+        calibration = self.model.calibration
+        if calibration is None:
+            self._say_once(UNCALIBRATED)
+        elif not calibration.is_measured(templates):
+            self._say_once(
+                "The threshold for %d templates is extrapolated; calibrate on more people.",
+                templates,
+            )
+        return calibration.threshold(templates) if calibration else None
+
+    def _say_once(self, message: str, *values: object) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.warning(message, *values)
+
+
+def _owners(database: Database, photo: int | None) -> list[str]:
+    if photo is None:
+        return []
+    query = "SELECT person FROM templates WHERE photo = ?"
+    return [person for (person,) in database.connection.execute(query, [photo])]

@@ -6,12 +6,24 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data.sources import find_images, open_faces
+from ..data.faces import Faces
+from ..data.folders import find_images
+from ..data.sources import as_faces
 from ..errors import MlffError
-from ..files import StrPath, replacing
-from ..models.coverage import report_failures, usable_features
-from ..models.model import FaceModel, Templates
-from .gallery import Gallery
+from ..files import StrPath, check_replaceable, replacing
+from ..models.model import FaceModel, Failures, Templates
+from ..models.scanning import report_failures, scan_faces
+from .gallery import Gallery, Identity
+
+KEYS = {"version", "paths", "templates", "failed", "model"}
+
+
+def check_templates_target(path: StrPath) -> None:
+    def is_ours(existing: Path) -> bool:
+        with np.load(existing) as file:
+            return set(file) == KEYS
+
+    check_replaceable(path, "templates file", is_ours)
 
 
 @dataclass(frozen=True)
@@ -22,18 +34,17 @@ class Embedded:
     model: FaceModel
 
     def save(self, path: StrPath) -> None:
-        with replacing(path) as draft:
-            draft.touch(0o600)  # templates are biometric data
-            with draft.open("wb") as file:
-                failed = np.array(list(self.failed), str)
-                np.savez(
-                    file,
-                    version=1,
-                    paths=self.paths,
-                    templates=self.templates,
-                    failed=failed,
-                    model=self.model.fingerprint(),
-                )
+        check_templates_target(path)
+        with replacing(path, private=True) as draft, draft.open("wb") as file:
+            failed = np.array(list(self.failed), str)
+            np.savez(
+                file,
+                version=1,
+                paths=self.paths,
+                templates=self.templates,
+                failed=failed,
+                model=self.model.fingerprint(),
+            )
 
 
 def expand(photos: Iterable[StrPath]) -> list[Path]:
@@ -52,13 +63,27 @@ def embed_photos(
 ) -> Embedded:
     paths = list(map(str, expand(photos)))
     templates, failures = model.embed_each(paths, aligned=aligned)
-    report_failures(failures, len(paths))
-    usable = [path for index, path in enumerate(paths) if index not in failures]
-    failed = {paths[index]: str(error) for index, error in failures.items()}
+    usable, failed = _outcomes(paths, failures)
     return Embedded(usable, templates, failed, model)
 
 
-def enroll_people(gallery: Gallery, data: StrPath, aligned: bool | None = None) -> int:
-    features, faces = usable_features(gallery.model, open_faces(data), aligned)
-    templates = gallery.model.network.templates(features).cpu().numpy()
-    return gallery.add([faces.people[label] for label in faces.labels], templates)
+def identify_photos(
+    gallery: Gallery, photos: Iterable[StrPath], top: int, aligned: bool | None = None
+) -> tuple[dict[str, Identity], dict[str, str]]:
+    """By path: who is in each photo, and why the others cannot be used."""
+    paths = list(map(str, expand(photos)))
+    identities, failures = gallery.identify_each(paths, top, aligned=aligned)
+    usable, failed = _outcomes(paths, failures)
+    return dict(zip(usable, identities, strict=True)), failed
+
+
+def _outcomes(paths: list[str], failures: Failures) -> tuple[list[str], dict[str, str]]:
+    report_failures(failures, len(paths))
+    usable = [path for index, path in enumerate(paths) if index not in failures]
+    return usable, {paths[index]: str(error) for index, error in failures.items()}
+
+
+def enroll_people(gallery: Gallery, data: StrPath | Faces, aligned: bool | None = None) -> int:
+    faces = as_faces(data)
+    scan, used = scan_faces(gallery.model, faces, np.arange(len(faces)), aligned)
+    return gallery.add_scan([faces.people[label] for label in faces.labels[used]], scan)

@@ -4,20 +4,24 @@ import logging
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from ..data.faces import Faces
-from ..data.sources import open_faces
-from ..errors import MlffError
+from ..data.sources import as_faces
 from ..files import StrPath
-from ..models.calibration import Calibration
-from ..models.coverage import are_numbers, usable_features, was_trained_on
+from ..models.calibration import Calibration, check_people, check_rate
 from ..models.model import FaceModel
+from ..models.overlap import UNKNOWN, Overlap
+from ..models.scanning import scan_faces
+from ..results import Result
 
 log = logging.getLogger(__name__)
 
-MOST_PHOTOS = 6000  # 18 million pairs
-MOST_PHOTOS_EACH = 10  # more of one person would add pairs, but little evidence
+MAX_PHOTOS = 6000  # 18 million pairs
+MAX_PHOTOS_EACH = 10  # more of one person would add pairs, but little evidence
+ONCE = "each counts once"
+UNCALIBRATED = (
+    "The model has no threshold yet, so it declares no match: run `mlff calibrate MODEL DATA`."
+)
 
 
 @dataclass(frozen=True)
@@ -27,46 +31,70 @@ class Comparison:
     match: bool
 
 
+class CalibrationResult(Result):
+    threshold: float
+    far: float
+    true_accept_rate: float | None  # None if nobody has two photos
+    people: int
+    pairs: int
+    measured: bool  # false if the data cannot show the rate, and a fitted tail gave the threshold
+    overlap: str  # "unseen people", or "overlap unknown"
+
+
 def verify(
     model: FaceModel, first: object, second: object, *, aligned: bool | None = None
 ) -> Comparison:
     """A model that is not calibrated declares no match."""
     a, b = model.embed([first, second], aligned=aligned)
     similarity = float(a @ b)
+    if model.calibration is None:
+        log.warning(UNCALIBRATED)
     threshold = model.calibration.threshold() if model.calibration else None
     return Comparison(similarity, threshold, threshold is not None and similarity > threshold)
 
 
 def calibrate(
     model: FaceModel, data: StrPath | Faces, far: float = 1e-3, *, aligned: bool | None = None
-) -> dict[str, float | None]:
-    """Sets `model.calibration` for a false-accept rate, from the people it was not trained on."""
-    faces = data if isinstance(data, Faces) else open_faces(data)
-    seen = was_trained_on(model, faces.people)
-    if are_numbers(faces.people) and not np.isin(faces.fingerprints(), model.photos).any():
-        log.warning("People here have numbers, not names: assuming that the model has seen none.")
-    elif seen:
-        log.info("Leaving out %d people that the model was trained on.", len(seen))
-        faces = faces.take(~faces.shows(seen)).compact()
-    if len(faces.people) < 2:
-        raise MlffError(
-            f"calibration needs people the model was not trained on; found {len(faces.people)}"
-        )
-    rng = np.random.default_rng(0)
-    eligible = np.flatnonzero(faces.shuffled_places(rng) < MOST_PHOTOS_EACH)
-    chosen = rng.permutation(eligible)[:MOST_PHOTOS]
-    features, faces = usable_features(model, faces.take(chosen), aligned)
+) -> CalibrationResult:
+    """Sets `model.calibration` for a false-accept rate, from the people it was not trained on.
+    The fewer they are, the higher the threshold, so that the rate holds for other people too."""
+    check_rate(far)
+    faces, rng = as_faces(data), np.random.default_rng(0)
+    if len(faces.people) > (enough := MAX_PHOTOS + len(model.people)):  # so as not to read all
+        faces = faces.take(rng.permutation(len(faces.people))[faces.labels] < enough).compact()
+    overlap = Overlap(model, faces)
+    eligible = np.flatnonzero(~faces.find_copies(overlap.digests, ONCE) & (overlap.classes() < 0))
+    check_people(len(np.unique(faces.labels[eligible])))
+    eligible = eligible[faces.take(eligible).shuffled_places(rng) < MAX_PHOTOS_EACH]
+    scan, used = scan_faces(model, faces, rng.permutation(eligible)[:MAX_PHOTOS], aligned)
+    overlap.add_pictures(used, scan.pictures)
+    known = overlap.classes() >= 0
+    kept = ~faces.take(used).find_copies(scan.pictures, ONCE) & ~known[used]
+    if known.any():
+        count = len(np.unique(faces.labels[known]))
+        log.info("Leaving out %d people that the model was trained on.", count)
 
-    templates = model.network.templates(features).cpu()
-    labels = torch.from_numpy(faces.labels)
-    scores, same = templates @ templates.T, labels[:, None] == labels
-    people = len(labels.unique())
-    model.calibration = Calibration.fit(scores[(~same).triu(1)].numpy(), people, far)
-    threshold, genuine = model.calibration.threshold(), scores[same.triu(1)]
-    return {
-        "threshold": threshold,
-        "far": far,
-        "true_accept_rate": (genuine > threshold).double().mean().item() if len(genuine) else None,
-        "people": people,
-        "pairs": model.calibration.pairs,
-    }
+    templates, labels = (
+        model.network.templates(scan.features_of(kept)).cpu(),
+        faces.labels[used[kept]],
+    )
+    scores = (templates @ templates.T).numpy()
+    model.calibration = fitted = Calibration.fit(scores, labels, float(far))
+    if (seen := overlap.of_people(used[kept])) == UNKNOWN:
+        log.warning("Overlap unknown: assuming that the model has seen none of these people.")
+    if not fitted.is_measured():
+        log.warning(
+            "%d people are too few to show a rate of %g, so the threshold is a conservative one "
+            "from a fitted tail. More people would lower it.",
+            *(fitted.people, far),
+        )
+    genuine = scores[np.triu(labels[:, None] == labels, 1)]
+    return CalibrationResult(
+        threshold=fitted.threshold(),
+        far=fitted.far,
+        true_accept_rate=float(np.mean(genuine > fitted.threshold())) if len(genuine) else None,
+        people=fitted.people,
+        pairs=fitted.pairs,
+        measured=fitted.is_measured(),
+        overlap=seen,
+    )

@@ -1,119 +1,184 @@
-"""Checkpoints: a folder of safetensors shards, which any number of processes can load.
+"""Checkpoints: a folder of small safetensors files, which any number of processes can load.
 
-torch.distributed.checkpoint's default format holds a pickle, which would run code on loading.
+torch.distributed.checkpoint would keep a pickle or, with its safetensors writer, two more copies of
+a shard in memory, and has no checksums.
 """
 
 import json
+import re
 import shutil
-import warnings
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed.checkpoint as dcp
 from torch import Tensor
-from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Shard
 
+from ..data.content import digest
 from ..errors import MlffError
-from ..files import sync
+from ..files import replacing, sync
+from ..models.storage import open_tensors, read_safetensors, reporting_damage, save_tensors
+from .folder import RunFolder
 from .trainer import Trainer
 
-VERSION = 1
-FOLDER, PROGRESS = "checkpoints", "progress.json"
+VERSION, KIND, PROGRESS = 2, "checkpoint", "progress.json"
+PART_BYTES = 32 << 20  # a file holds about so much, and so saving needs no more memory than that
+CLASS_PART = re.compile(r"classes-(\d+)-(\d+)\.safetensors")
 
 
-def latest(run: Path) -> Path | None:
-    return max((run / FOLDER).glob("step-*"), default=None)
+@dataclass(frozen=True)
+class Progress:
+    version: int
+    step: int
+    data: str  # the split's checksum
+    scaler: dict[str, Any]
+    files: dict[str, int]  # and their sizes
+    ranks: int = 1
+    frozen_head: bool = False
+
+    def checksum(self) -> int:
+        return digest(json.dumps(asdict(self), sort_keys=True).encode())
 
 
 @contextmanager
 def _reporting(action: str) -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore"):  # it remarks on having one process
-            yield
-    except dcp.CheckpointException as error:
-        cause = next(iter(error.failures.values()))[0]
-        raise MlffError(f"{action}: {cause}") from None
-    except (OSError, KeyError, TypeError, json.JSONDecodeError, UnicodeDecodeError) as error:
+        yield
+    except (OSError, LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
         raise MlffError(f"{action}: {error}") from error
 
 
-def _tensors(trainer: Trainer) -> dict[str, Tensor]:
-    cluster, sharded = trainer.cluster, trainer.sharded_state()
-    if cluster.group:
-        mesh = DeviceMesh.from_group(cluster.group, cluster.device.type)
-        for name, x in sharded.items():
-            shape = torch.Size((trainer.classifier.classes, x.shape[1]))
-            sharded[name] = DTensor.from_local(x, mesh, [Shard(0)], shape=shape, stride=x.stride())
-    return trainer.replicated_state() | sharded
+def _parts(trainer: Trainer) -> Iterator[tuple[str, dict[str, Tensor], int]]:
+    """This process's files: their names, tensors, and first rows."""
+    cluster = trainer.cluster
+    if cluster.rank:
+        yield f"buffers-{cluster.rank}", trainer.local_state(), 0
+    else:
+        groups: dict[int, dict[str, Tensor]] = {}
+        before = 0
+        for name, x in trainer.replicated_state().items():
+            groups.setdefault(before // PART_BYTES, {})[name] = x
+            before += x.nbytes
+        yield from ((f"network-{number}", group, 0) for number, group in groups.items())
+    state, shard = trainer.sharded_state(), cluster.shard(trainer.classifier.classes)
+    step = max(1, PART_BYTES // sum(x[0].nbytes for x in state.values()))
+    for row in range(0, len(shard), step):
+        rows = shard[row : row + step]
+        tensors = {name: x[row : row + step] for name, x in state.items()}
+        yield f"classes-{rows.start}-{rows.stop}", tensors, rows.start
 
 
-def save(run: Path, trainer: Trainer, step: int, data: str) -> None:
+def save(run: RunFolder, trainer: Trainer, step: int, data: str) -> None:
     """The folder gets its name only when it is whole, and only then are older ones removed."""
-    cluster, draft = trainer.cluster, run / FOLDER / "draft"
-    action = f"cannot write a checkpoint in {run}; the last one is intact"
-    with cluster.together(), _reporting(action):
-        if not cluster.rank:
-            shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir(parents=True)
+    cluster, draft = trainer.cluster, run.checkpoints / "draft"
+    action = f"cannot write a checkpoint in {run.path}; the last one is intact"
     try:
-        with _reporting(action):
-            writer = dcp.HuggingFaceStorageWriter(str(draft), save_distributed=True)
-            tensors = {name: x.contiguous() for name, x in _tensors(trainer).items()}
-            dcp.save(tensors, storage_writer=writer, no_dist=not cluster.group)
         with cluster.together(), _reporting(action):
             if not cluster.rank:
-                progress = {
-                    "version": VERSION,
-                    "step": step,
-                    "data": data,
-                    "scaler": trainer.scaler.state_dict(),
-                }
-                progress["files"] = {path.name: path.stat().st_size for path in draft.iterdir()}
-                (draft / PROGRESS).write_text(json.dumps(progress))
-                _publish(draft, draft.with_name(f"step-{step:012}"))
+                shutil.rmtree(draft, ignore_errors=True)
+                draft.mkdir(0o700, parents=True)
+        with cluster.together(), _reporting(action):
+            for name, tensors, row in _parts(trainer):
+                info = {"step": step, "first_row": row}
+                save_tensors(draft / f"{name}.safetensors", KIND, info, tensors)
+        with cluster.together(), _reporting(action):
+            if not cluster.rank:
+                files = {path.name: path.stat().st_size for path in sorted(draft.iterdir())}
+                scaler, frozen = trainer.scaler.state_dict(), trainer.objective.frozen_head
+                _publish(
+                    run, draft, Progress(VERSION, step, data, scaler, files, cluster.size, frozen)
+                )
     except MlffError:
         shutil.rmtree(draft, ignore_errors=True)
         raise
 
 
-def _publish(draft: Path, final: Path) -> None:
-    for path in *draft.iterdir(), draft:
-        sync(path)
-    draft.rename(final)
-    sync(final.parent)
-    for old in set(final.parent.glob("step-*")) - {final}:
-        shutil.rmtree(old)
+def _publish(run: RunFolder, draft: Path, progress: Progress) -> None:
+    with replacing(draft / PROGRESS, private=True) as file:
+        file.write_text(json.dumps(asdict(progress) | {"checksum": progress.checksum()}))
+    older = run.all_checkpoints()
+    draft.rename(run.checkpoint(progress.step))
+    sync(run.checkpoints)
+    for folder in older:
+        shutil.rmtree(folder)
 
 
-def load(folder: Path, trainer: Trainer, data: str) -> int:
-    """Returns the number of steps that were done."""
+def read_progress(folder: Path) -> Progress:
     with _reporting(f"{folder}: cannot load the checkpoint"):
-        progress: dict[str, Any] = json.loads((folder / PROGRESS).read_text())
-        if progress["version"] > VERSION:
-            raise MlffError(f"{folder}: format version {progress['version']} needs a newer MLFF")
-        if progress["data"] != data:
-            raise MlffError(f"{folder}: this run was started on other photos than these")
-        for name, size in progress["files"].items():  # the reader would not miss a shard
+        values = json.loads((folder / PROGRESS).read_text())
+        if values["version"] > VERSION:
+            raise MlffError(f"format version {values['version']} needs a newer MLFF")
+        checksum, progress = values.pop("checksum", None), Progress(**values)
+        if progress.version > 1 and checksum != progress.checksum():
+            raise MlffError(f"{PROGRESS} is damaged: it does not match its checksum")
+        for name, size in progress.files.items():
             if (folder / name).stat().st_size != size:
-                raise MlffError(f"{folder / name}: this file has changed since it was written")
-        reader = dcp.HuggingFaceStorageReader(str(folder))
-        dcp.load(_tensors(trainer), storage_reader=reader, no_dist=not trainer.cluster.group)
-        if progress["scaler"]:
-            trainer.scaler.load_state_dict(progress["scaler"])
-        return progress["step"]
+                raise MlffError(f"{name} has changed since it was written")
+    return progress
+
+
+def _stored(file: Path, progress: Progress) -> Iterator[tuple[str, int, Tensor]]:
+    """Each tensor's name, its first row in the whole, and its values."""
+    if progress.version == 1:  # a shard as torch.distributed.checkpoint wrote it
+        with reporting_damage(file, KIND):
+            metadata, tensors = read_safetensors(file)
+            places = json.loads(metadata["DCP_SHARDING_INFO"])
+        yield from ((name, sum(places[name]["saved_offsets"]), x) for name, x in tensors.items())
+        return
+    with open_tensors(file, KIND) as stored:
+        if stored.info["step"] != progress.step:
+            raise MlffError(f"{file}: this is from another checkpoint")
+    yield from ((name, stored.info["first_row"], x) for name, x in stored.tensors.items())
+
+
+def _fill(
+    folder: Path,
+    progress: Progress,
+    whole: Mapping[str, Tensor],
+    sharded: Mapping[str, Tensor],
+    rows: range,
+) -> None:
+    """The `sharded` tensors get those `rows` of the classes."""
+    filled: Counter[str] = Counter()
+    for file in progress.files:
+        part = CLASS_PART.fullmatch(file)
+        if part and (int(part[1]) >= rows.stop or int(part[2]) <= rows.start):
+            continue
+        if file.startswith("buffers-") or (file.startswith("network-") and not whole):
+            continue
+        for name, first, x in _stored(folder / file, progress):
+            if name in whole and x.shape == whole[name].shape:
+                filled[name] = whole[name].copy_(x).numel()
+            elif name in sharded and x.shape[1:] == sharded[name].shape[1:]:
+                start, stop = max(first, rows.start), min(first + len(x), rows.stop)
+                if start < stop:
+                    target = sharded[name][start - rows.start : stop - rows.start]
+                    filled[name] += target.copy_(x[start - first : stop - first]).numel()
+    for name, x in (*whole.items(), *sharded.items()):
+        if filled[name] != x.numel():
+            raise MlffError(f"it lacks {name} of shape {list(x.shape)}; was config.toml changed?")
+
+
+def load(folder: Path, progress: Progress, trainer: Trainer) -> None:
+    cluster = trainer.cluster
+    with cluster.together(), _reporting(f"{folder}: cannot load the checkpoint"):
+        rows = cluster.shard(trainer.classifier.classes)
+        _fill(folder, progress, trainer.replicated_state(), trainer.sharded_state(), rows)
+        if cluster.rank and progress.ranks == cluster.size:  # otherwise all take the first's
+            local = trainer.local_state()
+            for name, _, x in _stored(folder / f"buffers-{cluster.rank}.safetensors", progress):
+                local[name].copy_(x)
+        if progress.scaler:
+            trainer.scaler.load_state_dict(progress.scaler)
 
 
 def all_class_weights(folder: Path, trainer: Trainer) -> Tensor:
     """Joins the shards in one process's main memory; they may not fit on a GPU together."""
-    weights = {
-        "classes.weight": torch.empty(
-            trainer.classifier.classes, trainer.classifier.weight.shape[1]
-        )
-    }
+    classes, progress = trainer.classifier.classes, read_progress(folder)
+    weight = torch.empty(classes, trainer.classifier.weight.shape[1])
     with _reporting(f"{folder}: cannot load the checkpoint"):
-        dcp.load(weights, storage_reader=dcp.HuggingFaceStorageReader(str(folder)), no_dist=True)
-    return weights["classes.weight"]
+        _fill(folder, progress, {}, {"classes.weight": weight}, range(classes))
+    return weight

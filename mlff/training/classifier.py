@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..data.faces import Indices
+from ..devices import send
 from ..errors import MlffError
 from .cluster import Cluster
 from .optimizers import adam_state, adamw
@@ -51,7 +52,7 @@ class Classifier:
         part, rows = dict(whole), None
         if self.share < 1:
             chosen, labels = self._sample(labels, rng)
-            rows = torch.from_numpy(chosen).to(self.weight.device)
+            rows = send(torch.from_numpy(chosen), self.weight.device)
             part = {name: x[rows] if x.ndim else x for name, x in whole.items()}
         weight = part["weight"].detach().requires_grad_()
         optimizer = adamw([weight], self.weight_decay)

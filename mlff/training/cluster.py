@@ -4,11 +4,19 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
+from ..data.faces import Indices
+from ..devices import send
 from ..errors import MlffError
+
+# The others wait while the first process writes a large model. If one dies, torchrun ends the rest.
+PATIENCE = timedelta(hours=6)
 
 
 @dataclass(frozen=True)
@@ -23,9 +31,18 @@ class Cluster:
         step, rank = -(-total // self.size), self.rank if rank is None else rank
         return range(min(total, rank * step), min(total, (rank + 1) * step))
 
+    def own_part(self, values: Indices) -> Indices:
+        return np.array_split(values, self.size)[self.rank]
+
+    def from_first(self, value: Any) -> Any:
+        values = [value]
+        if self.group:
+            dist.broadcast_object_list(values, 0, self.group, self.device)
+        return values[0]
+
     def sum(self, values: torch.Tensor) -> torch.Tensor:
         if self.group:
-            dist.all_reduce(values := values.to(self.device, copy=True), group=self.group)
+            dist.all_reduce(values := send(values, self.device).clone(), group=self.group)
         return values
 
     @contextmanager
@@ -46,7 +63,7 @@ def join(device: torch.device) -> Iterator[Cluster]:
     if started_here:
         if device.type == "cuda":
             torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
     try:
         if dist.is_initialized():
             yield Cluster(device, dist.group.WORLD, dist.get_rank(), dist.get_world_size())

@@ -6,6 +6,7 @@ import math
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -14,10 +15,14 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from ..devices import send
 from ..errors import MlffError
+from ..files import utf8_name
 from .trainer import Trainer
 
 log = logging.getLogger(__name__)
+
+GPU_ROUND = 10  # steps between readings of the loss
 
 
 class Stopped(KeyboardInterrupt):
@@ -53,9 +58,8 @@ def _reporter(run: Path, trainer: Trainer, first: int) -> Iterator[Callable[[int
         if leads and importlib.util.find_spec("tensorboard"):
             from torch.utils.tensorboard import SummaryWriter
 
-            curves = stack.enter_context(
-                SummaryWriter(str(run / "tensorboard"), purge_step=first + 1)
-            )
+            folder = f"{stack.enter_context(utf8_name(run))}/tensorboard"
+            curves = stack.enter_context(SummaryWriter(folder, purge_step=first + 1))
 
         def report(done: int, loss: float) -> None:
             bar.set_postfix(
@@ -76,38 +80,63 @@ def _is_finite(trainer: Trainer) -> bool:
     return bool(trainer.cluster.sum(zero_or_nan).isfinite())
 
 
+def _read_later(values: Tensor) -> Callable[[], list[float]]:
+    """Starts a copy to the host, and returns the function that gets it."""
+    if not values.is_cuda:
+        return values.tolist
+    copy, copied = values.to("cpu", non_blocking=True), torch.cuda.Event()
+    copied.record(torch.cuda.current_stream(values.device))
+
+    def read() -> list[float]:
+        copied.synchronize()
+        return copy.tolist()
+
+    return read
+
+
+def _check_finite(finite: bool, done: int) -> None:
+    if not finite:
+        raise MlffError(
+            f"the loss or weights stopped being finite by step {done}; the last checkpoint, "
+            "if there is one, is intact. Try a lower --learning-rate or --precision float32"
+        )
+
+
 def run_steps(
     run: Path,
     trainer: Trainer,
     first: int,
     batches: Iterator[tuple[Tensor, Tensor]],
     save: Callable[[int], None],
+    between_steps: Callable[[], None],
 ) -> None:
     """Trains from step `first` to the end. `save(steps done)` writes a checkpoint."""
     cluster, saved_at, losses = trainer.cluster, time.monotonic(), []
-    every = 1 if cluster.device.type == "cpu" else 10  # reading the loss makes a GPU wait
-
-    def check(finite: bool, done: int) -> None:
-        if not finite:
-            raise MlffError(
-                f"the loss or weights stopped being finite by step {done}; the last checkpoint, "
-                "if there is one, is intact. Try a lower --learning-rate or --precision float32"
-            )
+    # A GPU's losses are read a round late, when it has long since computed them.
+    every, lag = (1, 0) if cluster.device.type == "cpu" else (GPU_ROUND, 1)
+    unread: deque[tuple[int, Callable[[], list[float]]]] = deque()
 
     with stop_requests() as asked, _reporter(run, trainer, first) as report:
         for done, batch in enumerate(batches, first + 1):
+            between_steps()
             losses.append(trainer.step(done - 1, *batch))
             if done % every and done < trainer.steps:
                 continue
-            due = time.monotonic() - saved_at >= trainer.settings.checkpoint_seconds
+            late = time.monotonic() - saved_at >= trainer.settings.checkpoint_seconds
+            wishes = send(torch.tensor([asked.is_set(), late], dtype=torch.float32), cluster.device)
             # Summed over the processes, so that all of them decide alike.
-            news = torch.tensor([torch.stack(losses).mean().item(), asked.is_set(), due])
-            loss, stop, due = cluster.sum(news).tolist()
+            news = cluster.sum(torch.cat([torch.stack(losses).mean()[None], wishes]))
+            unread.append((done, _read_later(news)))
             losses.clear()
-            check(math.isfinite(loss), done)
-            report(done, loss)
-            if stop or due or done == trainer.steps:
-                check(_is_finite(trainer), done)
+            stop, due = False, done == trainer.steps
+            while len(unread) > (0 if stop or due else lag):
+                step, read = unread.popleft()
+                loss, stops, lates = read()
+                _check_finite(math.isfinite(loss), step)
+                report(step, loss)
+                stop, due = stop or stops > 0, due or lates > 0
+            if stop or due:
+                _check_finite(_is_finite(trainer), done)
                 save(done)
                 saved_at = time.monotonic()
             if stop and done < trainer.steps:

@@ -8,29 +8,54 @@ from torch.distributed import ProcessGroup
 
 import mlff_kernels as mk
 
+from ..models.backbones.timm import TimmBackbone
 from ..models.insightface import load_insightface
 from ..models.network import FaceNetwork
 from .recipe import architecture_of
-from .settings import Settings
+from .settings import Resolved
 
 IGNORED = -100  # the label of a photo that could not be read
 
 
+def _freeze_unused(backbone: nn.Module, size: int) -> None:
+    """Some timm models keep layers that no feature map needs. Searching for those at each step, as
+    DistributedDataParallel can, would make the host wait for the GPU."""
+    parameters = [x for x in backbone.parameters() if x.requires_grad]
+    with torch.enable_grad():
+        total = torch.stack([x.sum() for x in backbone.eval()(torch.zeros(1, 3, size, size))]).sum()
+    for x, grad in zip(
+        parameters, torch.autograd.grad(total, parameters, allow_unused=True), strict=True
+    ):
+        x.requires_grad_(grad is not None)
+    backbone.train()
+
+
 class Objective(nn.Module):
-    """Everything that each process has a copy of. With `fresh` false, no starting weights are
-    fetched: a checkpoint will replace them."""
+    """Everything that each process has a copy of.
+
+    For a new run `frozen_head` is None. Otherwise no starting weights are fetched, since a
+    checkpoint will replace them, and it says whether the last level's head is a pretrained one
+    that is kept as it is.
+    """
 
     def __init__(
-        self, settings: Settings, classes: int, group: ProcessGroup | None, fresh: bool
+        self, settings: Resolved, classes: int, group: ProcessGroup | None, frozen_head: bool | None
     ) -> None:
         super().__init__()
         self.settings, self.group = settings, group
-        architecture = architecture_of(settings)
-        self.network = FaceNetwork(architecture, settings.dropout, settings.pretrained and fresh)
+        architecture, fresh = architecture_of(settings), frozen_head is None
+        source = settings.backbone if settings.pretrained and fresh else None
+        self.network = FaceNetwork(architecture, settings.dropout, source)
         if settings.weights and fresh:
-            load_insightface(self.network, settings.weights)
+            has_head = load_insightface(self.network, settings.weights, whole=settings.freeze)
+            frozen_head = has_head and settings.freeze
+        self.frozen_head = bool(frozen_head)
         if settings.freeze:
             self.network.backbone.eval().requires_grad_(False)
+        elif isinstance(self.network.backbone, TimmBackbone):
+            _freeze_unused(self.network.backbone, architecture.size)
+        if frozen_head:
+            self.network.heads[-1].eval().requires_grad_(False)
         if self.network.fuses:
             self.network.fusion.backend = settings.backend
         if settings.method == "center-loss":
@@ -55,7 +80,9 @@ class Objective(nn.Module):
             return mk.mlff_loss(features, center, class_weight, labels, **options)
         loss = mk.margin_loss(features[:, 0], class_weight, labels, **options)
         if settings.method == "center-loss":
-            offsets = mk.reference.normalize(features[:, 0].float()) - self.centers[people]
+            offsets = mk.reference.normalize(features[:, 0].float()) - self.centers.index_select(
+                0, people
+            )
             distances = offsets.square().sum(1) * (labels != IGNORED)
             loss = loss + settings.center_weight / 2 * distances.sum()
         return loss

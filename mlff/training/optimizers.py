@@ -5,6 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..devices import has_bfloat16
+from .muon import Muon
+
 WARM_UP = 0.1
 
 
@@ -41,21 +44,20 @@ class NetworkOptimizers:
         vectors, matrices = (
             [x for x in rest.values() if (x.ndim > 1) == wide] for wide in (False, True)
         )
-        adam = adamw([{"params": matrices}, {"params": vectors, "weight_decay": 0}], weight_decay)
-        self.all: list[torch.optim.Optimizer] = [adam]
-        self.state = {name: adam.state.setdefault(x, adam_state(x)) for name, x in rest.items()}
+        self.all: list[torch.optim.Optimizer] = []
+        self.state: dict[str, dict[str, Tensor]] = {}
+        if rest:
+            groups = [{"params": matrices}, {"params": vectors, "weight_decay": 0}]
+            self.all.append(adam := adamw(groups, weight_decay))
+            self.state |= {
+                name: adam.state.setdefault(x, adam_state(x)) for name, x in rest.items()
+            }
         if self._kernels:
-            views = [view for _, view in self._kernels.values()]
-            muon = torch.optim.Muon(
-                views,
-                weight_decay=weight_decay,
-                momentum=0.9,
-                ns_steps=4,
-                adjust_lr_fn="match_rms_adamw",
-            )
-            self.all.append(muon)
-            for name, (_, view) in self._kernels.items():
-                self.state[name] = muon.state[view] = {"momentum_buffer": torch.zeros_like(view)}
+            views = {name: view for name, (_, view) in self._kernels.items()}
+            fast = has_bfloat16(next(module.parameters()).device)
+            dtype = torch.bfloat16 if fast else torch.float32
+            self.all.append(muon := Muon(list(views.values()), weight_decay, dtype))
+            self.state |= {name: muon.state[view] for name, view in views.items()}
 
     def take_gradients(self) -> None:
         """Muon takes matrices only, so it has views of the kernels, and gets their gradients."""

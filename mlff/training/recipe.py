@@ -2,19 +2,23 @@
 
 import logging
 import os
-from dataclasses import asdict, replace
+from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 import torch
 
+import mlff_kernels as mk
+
 from ..data.alignment import CROP
 from ..data.augment import Augmentation
 from ..data.faces import Faces
+from ..data.survey import mostly_crops
 from ..devices import fast_precision
-from ..errors import ImageError, MlffError
-from ..models.backbones import BUILT_IN
-from ..models.network import Architecture
-from .settings import Settings
+from ..errors import MlffError
+from ..models.architecture import Architecture
+from ..models.backbones import BUILT_IN, SizeError, create_backbone, timm
+from .settings import Resolved, Settings
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +34,7 @@ def looks_aligned(faces: Faces) -> bool:
     if faces.aligned:
         log.info("The photos are aligned crops.")
         return True
-    shapes = set()
-    for index in range(0, len(faces), len(faces) // 32 + 1):
-        try:
-            shapes.add(faces.read(index).shape[:2])
-        except ImageError:
-            continue
-    if shapes == {(CROP, CROP)}:
+    if mostly_crops(faces):
         log.info(
             "The photos are 112 × 112, so assuming they are aligned crops; --raw says otherwise."
         )
@@ -52,7 +50,29 @@ def is_small(backbone: str) -> bool:
     return backbone == "compact" or backbone.startswith("lightcnn")
 
 
-def resolve(settings: Settings, faces: Faces, device: torch.device) -> Settings:
+def _default_size(backbone: str, aligned: bool) -> int:
+    """A crop's own size, unless a timm model cannot take that."""
+    if backbone in BUILT_IN:
+        return (74 if aligned else 64) if is_small(backbone) else CROP
+    for size in CROP, 128, 224:
+        name, options = timm.describe(backbone, size)
+        with suppress(SizeError):
+            create_backbone(name, size, options)
+            return size
+    return 256
+
+
+def backend_of(settings: Resolved) -> str:
+    """The one that will run."""
+    backends = mk.available_backends(settings.device, getattr(torch, settings.precision))
+    if settings.backend not in ("auto", *backends):
+        raise MlffError(
+            f"backend: got {settings.backend!r}, expected auto or one of {', '.join(backends)}"
+        )
+    return backends[0] if settings.backend == "auto" else settings.backend
+
+
+def resolve(settings: Settings, faces: Faces, device: torch.device) -> Resolved:
     """`faces` are the training photos."""
     photos, on_gpu = len(faces), device.type == "cuda"
     large = photos >= LARGE_SET
@@ -69,7 +89,7 @@ def resolve(settings: Settings, faces: Faces, device: torch.device) -> Settings:
     gentle = large and not small
     defaults: dict[str, Any] = {
         "backbone": backbone,
-        "size": (74 if aligned else 64) if small else CROP,
+        "size": settings.size or _default_size(backbone, aligned),
         "dim": 512 if not small else 384 if len(faces.people) >= MANY_PEOPLE else 128,
         "epochs": max(20, min(80, 130_000 // photos)),
         "batch_size": 512 if on_gpu and large else 64 if photos > 1000 else 32,
@@ -80,22 +100,20 @@ def resolve(settings: Settings, faces: Faces, device: torch.device) -> Settings:
             8, max(1, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1)
         ),
         "aligned": aligned,
+        "device": str(device),
+        **dict.fromkeys(("weights", "people", "label_column", "detector"), ""),
     }
-    given = asdict(settings)
-    return replace(settings, **{name: x for name, x in defaults.items() if given[name] is None})
+    resolved = Resolved(
+        **defaults | {name: x for name, x in asdict(settings).items() if x is not None}
+    )
+    backend_of(resolved)
+    return resolved
 
 
-def architecture_of(settings: Settings) -> Architecture:
-    assert settings.backbone is not None and settings.size is not None and settings.dim is not None
+def architecture_of(settings: Resolved) -> Architecture:
     small = is_small(settings.backbone)
     # The edge of a five-point crop is mostly background, which a small network is better without.
     border = settings.size // 14 if small and settings.aligned else 0
-    return Architecture(
-        settings.method,
-        settings.backbone,
-        settings.size,
-        settings.dim,
-        settings.subspaces,
-        border,
-        small,
-    )
+    backbone, options = timm.describe(settings.backbone, settings.size)
+    shape = settings.size, settings.dim, settings.subspaces
+    return Architecture(settings.method, backbone, *shape, border, small, options)

@@ -1,10 +1,9 @@
 """`train`: from a data set to a run's folder."""
 
-import fcntl
-import hashlib
 import json
 import logging
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -13,27 +12,46 @@ from typing import Any
 import numpy as np
 import torch
 
-import mlff_kernels as mk
-
-from ..data.faces import Faces, Indices
+from ..cores import sharing_cores
+from ..data.alignment import Detector
+from ..data.content import Digests
+from ..data.faces import Faces
 from ..data.loading import Loader
-from ..data.sources import keep_people, open_faces
+from ..data.people import keep_people
+from ..data.sources import open_as_spelled
+from ..data.survey import mostly_crops
 from ..devices import choose_device
 from ..errors import MlffError
-from ..evaluation.closed_set import closed_set
 from ..files import StrPath, replacing
-from ..models.model import MODEL_FILE, FaceModel
-from ..process import reuse_freed_memory
+from ..process import reusing_freed_memory
+from ..results import Result
 from . import checkpoints
 from .cluster import Cluster, join
+from .config import read_config, read_run_config, resumed, with_whole_paths, write_run_config
+from .finishing import held_out_accuracy, trained_model
+from .folder import RunFolder
 from .loop import run_steps
-from .recipe import architecture_of, resolve
-from .settings import Settings, check_names, continued, read_config
+from .recipe import backend_of, resolve
+from .settings import Resolved, Settings, check_names
+from .split import Split, SplitRecord, check_enough, new_split, recorded_split, version1_split
 from .trainer import Trainer
 
 log = logging.getLogger(__name__)
 
-CONFIG_FILE, METRICS_FILE = "config.toml", "metrics.json"
+
+class TrainingResult(Result):
+    accuracy: float | None  # on the held-out photos; None if there are none
+    held_out_photos: int
+    by_feature: dict[str, float]
+    method: str
+    backbone: str
+    backend: str
+    people: int
+    training_photos: int
+    unreadable_photos: int
+    steps: int
+    resumed_from_step: int
+    seconds: float
 
 
 def train(
@@ -43,141 +61,173 @@ def train(
     resume: bool = False,
     config: StrPath | None = None,
     **settings: Any,
-) -> dict[str, Any]:
+) -> TrainingResult:
     """Trains a model into the folder `out`, and returns what it writes to metrics.json.
 
     `settings` are the fields of `Settings`, and override those of the TOML file `config`. Under
-    torchrun every process calls this, and all but the first get an empty result.
+    torchrun every process calls this, and all return when the model is written.
     """
-    run = Path(out)
-    given = asdict(Settings(**check_names(settings, "train")))
-    given = (read_config(config) if config else {}) | {name: given[name] for name in settings}
-    checkpoint = checkpoints.latest(run) if resume else None
-    chosen = Settings(**continued(read_config(run / CONFIG_FILE), given) if checkpoint else given)
+    folder, plain = RunFolder(Path(out)), asdict(Settings(**check_names(settings, "train")))
+    given = read_config(config) if config else {}
+    given |= with_whole_paths({name: plain[name] for name in settings})
+    if resume and (saved := read_run_config(folder.config)) is not None:
+        given = resumed(saved, given, started=folder.latest() is not None)
+    chosen = Settings(**given)
     with join(choose_device(chosen.device)) as cluster, ExitStack() as stack:
-        faces = data if isinstance(data, Faces) else open_faces(data)
-        if chosen.people:
-            faces = keep_people(faces, chosen.people)
         with cluster.together():
             if not cluster.rank:
-                _claim(run, resume, stack)
+                stack.enter_context(folder.claimed(chosen, resume))
         stack.enter_context(
             torch.random.fork_rng([cluster.device] if cluster.device.type == "cuda" else [])
         )
-        reuse_freed_memory()
-        return _train(faces, run, chosen, cluster, checkpoint)
+        stack.enter_context(reusing_freed_memory())
+        share_cores = stack.enter_context(sharing_cores(chosen.threads))
+        run = _Run(data, folder, chosen, cluster)
+        run.train(share_cores)
+        result = None
+        with cluster.together():
+            if not cluster.rank:
+                result = run.finish()
+        return cluster.from_first(result)
 
 
-def _claim(run: Path, resume: bool, stack: ExitStack) -> None:
-    """Makes sure that nothing in the folder will be lost, and locks it."""
-    run.mkdir(parents=True, exist_ok=True)
-    lock = stack.enter_context((run / ".lock").open("w"))
-    try:
-        # Unlike flock's, this lock is not inherited by loader processes, which can outlive a kill.
-        fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        raise MlffError(f"{run}: another process is training into this folder") from None
-    checkpoint = checkpoints.latest(run)
-    finished = (run / MODEL_FILE).exists() or (run / METRICS_FILE).exists()
-    if finished and not (resume and checkpoint):
-        raise MlffError(f"{run}: this folder holds a finished run; name another with --out")
-    if not resume and (checkpoint or (run / CONFIG_FILE).exists()):
-        raise MlffError(
-            f"{run}: this folder holds a run; continue it with --resume, or name another"
+class _Run:
+    """Making one opens the data and the checkpoint, and changes nothing in the folder."""
+
+    def __init__(
+        self, data: StrPath | Faces, folder: RunFolder, given: Settings, cluster: Cluster
+    ) -> None:
+        self.started = time.monotonic()
+        self.folder, self.given, self.cluster = folder, given, cluster
+        checkpoint = folder.latest()
+        self.progress = progress = checkpoints.read_progress(checkpoint) if checkpoint else None
+        record = None
+        if progress and progress.version > 1:
+            record = SplitRecord.load(folder.split)
+            if record.checksum() != progress.data:
+                raise MlffError(f"{folder.split}: this is from another run")
+        self.settings, self.loader = self._load(
+            data, record.from_version1 if record else bool(progress)
+        )
+        self.pictures = self.loader.picture_digests()
+        self.split = self._split(record)
+        self.training = self.split.training
+        frozen_head = progress.frozen_head if progress else None
+        self.trainer = Trainer(self.settings, self.training.labels, cluster, frozen_head)
+        self.first = progress.step if progress else 0
+        if checkpoint and progress:
+            checkpoints.load(checkpoint, progress, self.trainer)
+        if self.first < self.trainer.steps:
+            for path in filter(Path.exists, (folder.model, folder.metrics)):
+                raise MlffError(
+                    f"{path}: this run is not finished, and would replace this; move it"
+                )
+
+    def _load(self, data: StrPath | Faces, version1: bool) -> tuple[Resolved, Loader]:
+        given, device = self.given, self.cluster.device
+        faces = (
+            data
+            if isinstance(data, Faces)
+            else open_as_spelled(data, given.label_column, not version1)
+        )
+        faces = faces if version1 else faces.merge_spellings()
+        if given.people:
+            faces = keep_people(faces, given.people)
+        check_enough(faces)
+        # The defaults follow the photos that are listed; the real split waits for their content.
+        settings = resolve(
+            given, faces.take(~faces.held_out(given.holdout, given.seed, None)), device
+        )
+        among_crops = settings.aligned and not version1 and (faces.marked or mostly_crops(faces))
+        detector = Detector(settings.detector) if among_crops else None
+        return settings, Loader(
+            faces, settings.size, settings.workers, detector, device.type == "cuda"
         )
 
+    def _digests(self, faces: Faces) -> Digests:
+        """Each process reads its share of the files."""
+        own, digests = self.cluster.own_part(np.arange(len(faces))), np.zeros(len(faces), np.int64)
+        digests[own] = faces.take(own).digests()
+        return self.cluster.sum(torch.from_numpy(digests)).cpu().numpy()
 
-def _split(faces: Faces, settings: Settings) -> tuple[Faces, Faces]:
-    if len(faces.people) < 2:
-        raise MlffError(
-            f"training needs photos of at least two people, and found {len(faces.people)}"
+    def _split(self, record: SplitRecord | None) -> Split:
+        faces, digests = self.loader.faces, self._digests(self.loader.faces)
+        if record:
+            return recorded_split(faces, digests, record, self.folder.path)
+        if self.progress:
+            return version1_split(
+                faces, digests, self.settings, self.progress.data, self.folder.path
+            )
+        return new_split(faces, digests, self.pictures, self.settings)
+
+    def train(self, between_steps: Callable[[], None]) -> None:
+        folder, settings, trainer, training = (
+            self.folder,
+            self.settings,
+            self.trainer,
+            self.training,
         )
-    return faces.split(settings.holdout, settings.seed)
-
-
-def _train(
-    faces: Faces, run: Path, settings: Settings, cluster: Cluster, checkpoint: Path | None
-) -> dict[str, Any]:
-    started = time.monotonic()
-    # The defaults follow the photos that are listed; the real split waits for which are readable.
-    settings = resolve(settings, _split(faces, settings)[0], cluster.device)
-    backends = mk.available_backends(cluster.device, getattr(torch, str(settings.precision)))
-    if settings.backend not in ("auto", *backends):
-        raise MlffError(
-            f"backend: got {settings.backend!r}, expected auto or one of {', '.join(backends)}"
+        log.info(
+            "Training %s on %s: %d photos of %d people, %d held out; %s back end, %s.",
+            *(settings.method, settings.backbone, len(training), len(training.people)),
+            *(len(self.split.held_out), backend_of(settings), settings.precision),
         )
-    loader = Loader(faces, architecture_of(settings).size, settings.workers or 0)
-    training, held_out = _split(loader.faces, settings)
-    photos = training.fingerprints()
-    data = hashlib.sha256(photos.tobytes()).hexdigest()
-    trainer = Trainer(settings, training.labels, cluster, fresh=not checkpoint)
-    first = checkpoints.load(checkpoint, trainer, data) if checkpoint else 0
-    backend = backends[0] if settings.backend == "auto" else settings.backend
-    log.info(
-        "Training %s on %s: %d photos of %d people, %d held out; %s back end, %s.",
-        *(settings.method, settings.backbone, len(training), len(training.people), len(held_out)),
-        *(backend, settings.precision),
-    )
-    if checkpoint:
-        log.info("Resuming from step %d of %d.", first, trainer.steps)
-    with cluster.together():
-        if not cluster.rank and not checkpoint:
-            with replacing(run / CONFIG_FILE) as draft:
-                draft.write_text(settings.toml(), encoding="utf-8")
+        if self.progress:
+            log.info("Resuming from step %d of %d.", self.first, trainer.steps)
+        if self.first == trainer.steps:
+            return
+        with self.cluster.together():
+            if not self.cluster.rank:
+                write_run_config(folder.config, self.given, settings)
+                if not self.progress or self.progress.version == 1:
+                    self.split.record.save(folder.split)
+        data, steps = self.split.record.checksum(), range(self.first, trainer.steps)
+        batches = self.loader.batches(
+            training, (self.cluster.own_part(trainer.batch(x)) for x in steps)
+        )
+        run_steps(
+            folder.path,
+            trainer,
+            self.first,
+            batches,
+            lambda done: checkpoints.save(folder, trainer, done, data),
+            between_steps,
+        )
 
-    order = (trainer.mine(trainer.batch(step)) for step in range(first, trainer.steps))
-    run_steps(
-        run,
-        trainer,
-        first,
-        loader.batches(training, order),
-        lambda done: checkpoints.save(run, trainer, done, data),
-    )
-    if cluster.rank:
-        return {}
-    # A finished run's model is not written again: it may be calibrated by now.
-    if first == trainer.steps and (run / METRICS_FILE).exists():
-        return json.loads((run / METRICS_FILE).read_text()) | {"resumed_from_step": first}
+    def finish(self) -> TrainingResult:
+        """Writes what is missing. A model that is there stays: it may be calibrated by now."""
+        folder, settings = self.folder, self.settings
+        if folder.model.exists() and folder.metrics.exists():
+            return self._recorded_result()
+        model = trained_model(folder, self.trainer, self.split, self.pictures)
+        if not folder.model.exists():
+            model.save(folder.model)
+        if folder.metrics.exists():
+            return self._recorded_result()
+        tested = held_out_accuracy(model, self.loader, self.split.held_out)
+        result = TrainingResult(
+            accuracy=tested.accuracy if tested else None,
+            held_out_photos=tested.photos if tested else 0,
+            by_feature=tested.by_feature if tested else {},
+            method=settings.method,
+            backbone=settings.backbone,
+            backend=backend_of(settings),
+            people=len(self.training.people),
+            training_photos=len(self.training),
+            unreadable_photos=len(self.loader.unreadable),
+            steps=self.trainer.steps,
+            resumed_from_step=self.first,
+            seconds=round(time.monotonic() - self.started, 1),
+        )
+        with replacing(folder.metrics) as draft:
+            draft.write_text(json.dumps(result, indent=1) + "\n")
+        return result
 
-    model = _trained_model(run, trainer, training.people, photos)
-    model.save(run / MODEL_FILE)
-    metrics = _test(model, loader, held_out) | {
-        "method": settings.method,
-        "backbone": settings.backbone,
-        "backend": backend,
-        "people": len(training.people),
-        "training_photos": len(training),
-        "unreadable_photos": len(loader.unreadable),
-        "steps": trainer.steps,
-        "resumed_from_step": first,
-        "seconds": round(time.monotonic() - started, 1),
-    }
-    with replacing(run / METRICS_FILE) as draft:
-        draft.write_text(json.dumps(metrics, indent=1) + "\n")
-    return metrics
-
-
-def _trained_model(run: Path, trainer: Trainer, people: list[str], photos: Indices) -> FaceModel:
-    settings, weight = trainer.settings, trainer.classifier.weight
-    if trainer.cluster.group and (last := checkpoints.latest(run)):
-        weight = checkpoints.all_class_weights(last, trainer)
-    pretrained = settings.pretrained or bool(settings.weights)
-    return FaceModel(trainer.network, weight, people, photos, bool(settings.aligned), pretrained)
-
-
-def _test(model: FaceModel, loader: Loader, held_out: Faces) -> dict[str, Any]:
-    batches = np.array_split(np.arange(len(held_out)), len(held_out) // 64 + 1)
-    parts = [
-        (model.network(x.to(model.device)), ok)
-        for x, ok in loader.batches(held_out, batches)
-        if len(x)
-    ]
-    if not any(ok.any() for _, ok in parts):
-        return {"accuracy": None, "held_out_photos": 0, "by_feature": {}}
-    features, readable = (torch.cat(column) for column in zip(*parts, strict=True))
-    result = closed_set(model, features[readable], torch.from_numpy(held_out.labels)[readable])
-    return {
-        "accuracy": result["accuracy"],
-        "held_out_photos": result["photos"],
-        "by_feature": result["by_feature"],
-    }
+    def _recorded_result(self) -> TrainingResult:
+        try:
+            recorded = json.loads(self.folder.metrics.read_text())
+            return TrainingResult(**recorded | {"resumed_from_step": self.first})
+        except (ValueError, TypeError) as error:
+            raise MlffError(
+                f"{self.folder.metrics}: this is damaged; remove it and resume"
+            ) from error

@@ -1,99 +1,117 @@
 """Every setting of a run. Each is a keyword, a key in a TOML file, and a flag of `mlff train`."""
+# ruff: noqa: RUF009  # _setting returns a dataclass field
 
 import difflib
-import json
-import math
-import tomllib
-import typing
-from dataclasses import asdict, dataclass, field, fields
-from pathlib import Path
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Any, Literal
+
+import tomli_w
 
 from ..errors import MlffError
-from ..files import StrPath
+from ..models.architecture import Architecture, Count, Dim, Method, Size
+from ..validation import check_fields, within
+
+Precision = Literal["float32", "bfloat16", "float16"]
+Share = Annotated[float, within(0, 0.99)]
+NonNegative = Annotated[float, within(0)]
 
 
-def _setting(
-    default: Any, help: str, least: float = -math.inf, most: float = math.inf, *, free: bool = False
-) -> Any:
-    """A `free` setting may differ when a run is resumed."""
-    return field(default=default, metadata={"help": help, "range": (least, most), "free": free})
+def _setting(default: Any, help: str, *, free: bool = False, chosen: bool = True) -> Any:
+    """A `free` setting may differ when a run is resumed. A default of None is `chosen` to suit the
+    data and the device, or else means that there is none."""
+    return field(default=default, metadata={"help": help, "free": free, "chosen": chosen})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What is None is chosen to suit the data and the device."""
+    """As the user gave them. What is None is chosen to suit the data and the device."""
 
-    method: str = _setting("mlff", "mlff, am-softmax or center-loss")
+    method: Method = _setting("mlff", "mlff, am-softmax or center-loss")
     backbone: str | None = _setting(
         None, "compact, iresnet18/34/50/100, lightcnn, lightcnn-half or a timm model"
     )
     pretrained: bool = _setting(False, "download a timm backbone's weights")
-    weights: str | None = _setting(None, "an InsightFace state dict to start an iresnet from")
-    freeze: bool = _setting(False, "keep the backbone as it is, and train only the head")
-    size: int | None = _setting(None, "the side of the network's input, in pixels")
-    dim: int | None = _setting(None, "the width of each feature")
-    subspaces: int = _setting(4, "k, a divisor of dim")
+    weights: str | None = _setting(
+        None, "an InsightFace state dict to start an iresnet from", chosen=False
+    )
+    freeze: bool = _setting(False, "keep what is pretrained as it is, and train only the rest")
+    size: Size | None = _setting(None, "the side of the network's input, in pixels")
+    dim: Dim | None = _setting(None, "the width of each feature")
+    subspaces: Count = _setting(4, "k, a divisor of dim")
     aligned: bool | None = _setting(None, "the photos are five-point crops (--raw: they are not)")
-    people: str | None = _setting(None, "a file that lists the people to train on")
-    holdout: float = _setting(0.25, "the share of each person's photos to test on", 0, 0.99)
-    seed: int = _setting(0, "for the split, the weights and the augmentation", 0, 2**32 - 1)
-    epochs: int | None = _setting(None, "passes over the training photos", 1)
-    batch_size: int | None = _setting(None, "photos in one step, over all processes", 2)
-    learning_rate: float | None = _setting(None, "the peak of the schedule", 0)
-    weight_decay: float | None = _setting(None, "decoupled, as in AdamW", 0)
-    dropout: float = _setting(0.0, "before each level's linear layer", 0, 0.99)
+    # The checkpoint knows its photos and their people, so these may be given in another way.
+    people: str | None = _setting(
+        None, "a file that lists the people to train on", free=True, chosen=False
+    )
+    label_column: str | None = _setting(
+        None, "the title or number of a list's column of people", free=True
+    )
+    holdout: Share = _setting(0.25, "the share of each person's photos to test on")
+    seed: Annotated[int, within(0, 2**32 - 1)] = _setting(
+        0, "for the split, the weights and the augmentation"
+    )
+    epochs: Count | None = _setting(None, "passes over the training photos")
+    batch_size: Annotated[int, within(2)] | None = _setting(
+        None, "photos in one step, over all processes"
+    )
+    learning_rate: NonNegative | None = _setting(None, "the peak of the schedule")
+    weight_decay: NonNegative | None = _setting(None, "decoupled, as in AdamW")
+    dropout: Share = _setting(0.0, "before each level's linear layer")
     augment: bool = _setting(True, "change each photo at random whenever it is used")
-    scale: float = _setting(30.0, "s, from cosines to logits", 1e-3)
-    margin: float = _setting(0.35, "m, in radians if the kind is arc", 0, 3)
-    margin_kind: str = _setting("additive", "additive or arc")
-    center_weight: float = _setting(0.3, "λ of center-loss", 0)
-    class_share: float = _setting(1.0, "the share of the classes that each step samples", 1e-6, 1)
-    accumulate: int = _setting(1, "split each step's batch into so many passes", 1, free=True)
-    precision: str | None = _setting(None, "float32, bfloat16 or float16", free=True)
+    scale: Annotated[float, within(1e-3)] = _setting(30.0, "s, from cosines to logits")
+    margin: Annotated[float, within(0, 3)] = _setting(0.35, "m, in radians if the kind is arc")
+    margin_kind: Literal["additive", "arc"] = _setting("additive", "additive or arc")
+    center_weight: NonNegative = _setting(0.3, "λ of center-loss")
+    class_share: Annotated[float, within(1e-6, 1)] = _setting(
+        1.0, "the share of the classes that each step samples"
+    )
+    accumulate: Count = _setting(1, "split each step's batch into so many passes", free=True)
+    precision: Precision | None = _setting(None, "float32, bfloat16 or float16", free=True)
     device: str | None = _setting(None, "cpu or cuda", free=True)
     backend: str = _setting("auto", "the kernels' back end", free=True)
-    workers: int | None = _setting(
-        None, "processes that decode a streamed data set", 0, 256, free=True
+    workers: Annotated[int, within(0, 256)] | None = _setting(
+        None, "processes that decode a streamed data set", free=True
     )
-    checkpoint_seconds: float = _setting(300.0, "the time between checkpoints", 0, free=True)
+    threads: Annotated[int, within(0, 1024)] = _setting(
+        0, "on a CPU; 0 takes as many as other programs leave free", free=True
+    )
+    detector: str | None = _setting(
+        None, "YuNet's ONNX file, for whole photos among crops", free=True, chosen=False
+    )
+    checkpoint_seconds: NonNegative = _setting(300.0, "the time between checkpoints", free=True)
 
     def __post_init__(self) -> None:
-        for setting in fields(self):
-            value, kind = getattr(self, setting.name), kind_of(setting.name)
-            if value is None and setting.default is None:
-                continue
-            if kind is str and isinstance(value, Path):
-                object.__setattr__(self, setting.name, str(value))
-            elif type(value) not in ((int, float) if kind is float else (kind,)):
-                raise MlffError(f"{setting.name}: got {value!r}, expected {kind.__name__}")
-            least, most = setting.metadata["range"]
-            if kind in (int, float) and not (least <= value <= most and abs(value) < math.inf):
-                expected = f"at least {least}" if most == math.inf else f"{least} to {most}"
-                raise MlffError(f"{setting.name}: got {value}, expected {expected}")
-        choices = {
-            "margin_kind": ("additive", "arc"),
-            "precision": ("float32", "bfloat16", "float16"),
-        }
-        for name, allowed in choices.items():
-            if getattr(self, name) not in (None, *allowed):
-                raise MlffError(
-                    f"{name}: got {getattr(self, name)!r}, expected {' or '.join(allowed)}"
-                )
+        if type(self.label_column) is int:
+            object.__setattr__(self, "label_column", str(self.label_column))
+        check_fields(self)
+        if self.dim:
+            Architecture(dim=self.dim, subspaces=self.subspaces)
 
     def toml(self) -> str:
-        """Those that follow the machine are comments, so that a run can resume on another."""
-        lines = []
-        for name, value in asdict(self).items():
-            mark = "# " if name in ("device", "precision", "workers") else ""
-            if value is not None:
-                lines.append(f"{mark}{name} = {json.dumps(value, ensure_ascii=False)}\n")
-        return "".join(lines)
+        """Those that have a value."""
+        values = {name: x for name, x in asdict(self).items() if x not in (None, "")}
+        return tomli_w.dumps(values)
 
 
-def kind_of(name: str) -> type:
-    annotation = Settings.__dataclass_fields__[name].type
-    return (typing.get_args(annotation) or (annotation,))[0]
+@dataclass(frozen=True, kw_only=True)
+class Resolved(Settings):
+    """With nothing left open. A file or a column that was not named is an empty string."""
+
+    backbone: str
+    weights: str
+    size: int
+    dim: int
+    aligned: bool
+    people: str
+    label_column: str
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
+    precision: Precision
+    device: str
+    workers: int
+    detector: str
 
 
 def check_names(values: dict[str, Any], source: str) -> dict[str, Any]:
@@ -103,22 +121,3 @@ def check_names(values: dict[str, Any], source: str) -> dict[str, Any]:
             f"{source}: there is no setting {name!r}{f'; try {near[0]!r}' if near else ''}"
         )
     return values
-
-
-def read_config(path: StrPath) -> dict[str, Any]:
-    try:
-        values = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise MlffError(f"{path}: this is not valid TOML: {error}") from error
-    return check_names({name.lower().replace("-", "_"): x for name, x in values.items()}, str(path))
-
-
-def continued(saved: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """The settings for resuming a run; raises if `given` would make it another run."""
-    for name, value in given.items():
-        if not Settings.__dataclass_fields__[name].metadata["free"] and value not in (
-            None,
-            saved.get(name),
-        ):
-            raise MlffError(f"{name}: got {value!r}, but the run to resume has {saved.get(name)!r}")
-    return saved | given

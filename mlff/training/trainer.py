@@ -8,15 +8,15 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from ..data.faces import Indices
+from ..devices import send
 from ..errors import MlffError
-from ..models.backbones.timm import TimmBackbone
 from ..models.storage import prefixed
 from .classifier import Classifier
 from .cluster import Cluster
 from .objective import IGNORED, Objective
 from .optimizers import NetworkOptimizers, schedule
 from .recipe import AUGMENTATION
-from .settings import Settings
+from .settings import Resolved
 
 
 def seed_from(*numbers: int) -> np.random.Generator:
@@ -28,14 +28,11 @@ def seed_from(*numbers: int) -> np.random.Generator:
 
 
 class Trainer:
-    """`settings` have been resolved, `labels` are the training photos', and `fresh` is as in
-    `Objective`."""
+    """`labels` are the training photos', and `frozen_head` is as in `Objective`."""
 
     def __init__(
-        self, settings: Settings, labels: Indices, cluster: Cluster, fresh: bool = True
+        self, settings: Resolved, labels: Indices, cluster: Cluster, frozen_head: bool | None = None
     ) -> None:
-        assert settings.batch_size and settings.epochs and settings.precision
-        assert settings.weight_decay is not None
         self.settings, self.labels, self.cluster = settings, labels, cluster
         self.batch_size = min(settings.batch_size, len(labels))
         self.steps_per_epoch = len(labels) // self.batch_size  # the rest differ from epoch to epoch
@@ -47,7 +44,7 @@ class Trainer:
             )
         classes = int(labels.max()) + 1
         seed_from(settings.seed, 0)
-        self.objective = Objective(settings, classes, cluster.group, fresh).to(cluster.device)
+        self.objective = Objective(settings, classes, cluster.group, frozen_head).to(cluster.device)
         self.network = self.objective.network
         seed_from(settings.seed, 1, cluster.rank)
         dim = self.network.architecture.dim
@@ -58,10 +55,12 @@ class Trainer:
         self.dtype = getattr(torch, settings.precision)
         self.scaler = torch.amp.GradScaler(cluster.device.type, enabled=self.dtype is torch.float16)
         self._parallel = None
-        if cluster.group:
-            unused = isinstance(self.network.backbone, TimmBackbone)
+        if cluster.group and self.optimizers.all:
+            # It regroups the gradients after its first step, unless it is looking for unused ones.
+            # With three processes that changes the order of a sum, and so a resumed run's bits.
+            regroups = cluster.size <= 2 or cluster.device.type != "cpu"
             self._parallel = DistributedDataParallel(
-                self.objective, broadcast_buffers=False, find_unused_parameters=unused
+                self.objective, broadcast_buffers=False, find_unused_parameters=not regroups
             )
         self._order = -1, np.arange(0)
 
@@ -73,28 +72,25 @@ class Trainer:
             self._order = epoch, rng.permutation(len(self.labels))
         return self._order[1][place * self.batch_size :][: self.batch_size]
 
-    def mine(self, batch: Indices) -> Indices:
-        return np.array_split(batch, self.cluster.size)[self.cluster.rank]
-
     def learning_rate(self, step: int) -> float:
-        return (self.settings.learning_rate or 0) * schedule(step, self.steps)
+        return self.settings.learning_rate * schedule(step, self.steps)
 
     def step(self, step: int, pixels: Tensor, readable: Tensor) -> Tensor:
         """Trains on this process's part of `batch(step)`; returns its part of the mean loss."""
         settings, device, passes = self.settings, self.cluster.device, self.settings.accumulate
         rng = seed_from(settings.seed, 3, step, self.cluster.rank)
         people = self.labels[self.batch(step)]
-        pixels = pixels.to(device, non_blocking=True)
+        pixels = send(pixels, device)
         if settings.augment:
             pixels = AUGMENTATION(pixels)
         total = torch.zeros((), device=device)
         with self.classifier.for_step(people, rng) as (weight, labels, class_optimizer):
             inputs = (
                 pixels,
-                torch.from_numpy(self.mine(labels)).where(readable, IGNORED),
-                torch.from_numpy(self.mine(people)),
+                torch.from_numpy(self.cluster.own_part(labels)).where(readable, IGNORED),
+                torch.from_numpy(self.cluster.own_part(people)),
             )
-            parts = (x.to(device, non_blocking=True).tensor_split(passes) for x in inputs)
+            parts = (send(x, device).tensor_split(passes) for x in inputs)
             for done, part in enumerate(zip(*parts, strict=True), 1):
                 total += self._differentiate(weight, *part, last=done == passes)
             self._update([*self.optimizers.all, class_optimizer], weight, self.learning_rate(step))
@@ -126,11 +122,16 @@ class Trainer:
         self.scaler.update()
 
     def replicated_state(self) -> dict[str, Tensor]:
-        """The tensors that every process has alike. They are the live ones, not copies."""
+        """The live tensors that every process has, alike but for its `local_state`."""
         state = dict(self.objective.state_dict())
         for name, slots in self.optimizers.state.items():
             state |= prefixed(f"optimizer.{name}", slots)
         return state | {"classes.step": self.classifier.state["step"]}
+
+    def local_state(self) -> dict[str, Tensor]:
+        """BatchNorm's statistics, which each process takes from its own photos."""
+        buffers = dict(self.objective.named_buffers())
+        return {name: x for name, x in self.objective.state_dict().items() if name in buffers}
 
     def sharded_state(self) -> dict[str, Tensor]:
         """The tensors with a row for each of this process's classes."""

@@ -1,4 +1,5 @@
 import json
+import logging
 import shutil
 
 import pytest
@@ -6,6 +7,7 @@ from PIL import Image
 
 import mlff
 from mlff.cli import main
+from mlff.data.alignment import Detector
 from mlff.data.synthetic import synthetic_faces
 
 from .support import TINY
@@ -17,6 +19,21 @@ def write_people(folder, faces):
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(photo.read()).save(path)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def plain_logging():
+    """A command gives the logger its own handler and level."""
+    yield
+    logging.getLogger("mlff").handlers = []
+    logging.getLogger("mlff").setLevel(logging.NOTSET)
+
+
+@pytest.fixture
+def detector(data, monkeypatch):
+    pytest.importorskip("cv2")
+    monkeypatch.setenv("MLFF_DETECTOR", str(data / "yunet/face_detection_yunet_2023mar.onnx"))
+    return Detector()
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,18 @@
 import io
 import os
+import signal
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
+import pytest
 from PIL import Image
 from safetensors.torch import load_file
+
+import mlff
+from mlff.training.trainer import Trainer
 
 TINY = {
     "size": 16,
@@ -14,6 +21,7 @@ TINY = {
     "batch_size": 14,
     "precision": "float32",
     "device": "cpu",
+    "threads": 1,
 }
 
 
@@ -27,12 +35,52 @@ def encoded(pixels, kind="PNG"):
     return file.getvalue()
 
 
+PICTURES = np.random.default_rng(0).integers(256, size=(4, 8, 8, 3), dtype=np.uint8)
+IMAGES = [encoded(picture) for picture in PICTURES]
+
+
+def names(faces):
+    return [faces.people[label] for label in faces.labels]
+
+
+def touch(folder, *paths):
+    for path in paths:
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(IMAGES[0])
+
+
+def random_templates(count, size=160, seed=0):
+    vectors = np.random.default_rng(seed).standard_normal((count, size), np.float32)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def at_step(monkeypatch, when, action):
+    step = Trainer.step
+
+    def acting(trainer, number, *batch):
+        if number == when:
+            action(trainer)
+        return step(trainer, number, *batch)
+
+    monkeypatch.setattr(Trainer, "step", acting)
+
+
+def stopped_run(data, run, **settings):
+    """A run that a signal stopped after its third step."""
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        at_step(patch, 2, lambda _: signal.raise_signal(signal.SIGTERM))
+        mlff.train(data, run, **TINY | settings)
+    return run
+
+
 def weights(run):
-    return load_file(run / "model.safetensors")
+    """The model's tensors, but for the digests of its photos."""
+    tensors = load_file(run / "model.safetensors")
+    return {name: x for name, x in tensors.items() if not name.startswith("photo")}
 
 
-def start(*arguments, ranks=1, **options):
-    """Starts `python -m ...`, under torchrun if there are several ranks."""
+def start(*arguments, ranks=1, path=None, **options):
+    """Starts `python -m ...`, under torchrun if there are several ranks. `path` has the module."""
     launcher = [
         "-m",
         "torch.distributed.run",
@@ -43,7 +91,8 @@ def start(*arguments, ranks=1, **options):
     return subprocess.Popen(
         [sys.executable, *(launcher if ranks > 1 else []), "-m", *map(str, arguments)],
         env=os.environ
-        | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""},
+        | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+        | ({"PYTHONPATH": f"{path}:{Path(__file__).parents[2]}"} if path else {}),
         text=True,
         **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options,
     )

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 import mlff
 from mlff.data.pairs import draw_pairs
 from mlff.evaluation import metrics, open_set
-from mlff.models import coverage
 
 pytest.importorskip("sklearn")
 
@@ -83,15 +82,6 @@ def test_unseen_people(cli, run, model, strangers, tmp_path):
         "weights.png",
     ]
     assert "rank 5" in cli("eval", run, strangers, text=True)
-
-
-def test_overlap(model):
-    assert (
-        coverage.overlap(model, {model.people[0].upper(), "Bo"}) == "trained on 1 of these 2 people"
-    )
-    assert coverage.overlap(model, {"1", "2"}) == "overlap unknown"
-    model.pretrained = True
-    assert coverage.overlap(model, {"Al", "Bo"}) == "overlap unknown"
 
 
 def test_bin_file_with_a_broken_image(model, strangers, tmp_path):

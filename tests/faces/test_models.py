@@ -4,15 +4,14 @@ import numpy as np
 import pytest
 import torch
 from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
 import mlff
 from mlff.data.synthetic import synthetic_faces
+from mlff.models.architecture import Architecture
 from mlff.models.insightface import load_insightface
-from mlff.models.network import Architecture, FaceNetwork
-
-from .support import weights
+from mlff.models.network import FaceNetwork
 
 IMAGES = synthetic_faces(3, 2).store.pixels
 
@@ -66,14 +65,15 @@ def test_saved_model_is_the_same_model(model, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": "2"}, "needs a newer MLFF"),
+        ({"version": "3"}, "needs a newer MLFF"),
         ({"format": "pt"}, "not an MLFF face model"),
         ({"info": "{}"}, "damaged"),
+        ({"info": "{}", "version": "1"}, "damaged"),
     ],
 )
 def test_foreign_model_files(run, change, cause):
     with safe_open(run / "model.safetensors", "pt") as file:
-        save_file(weights(run), run / "other", file.metadata() | change)
+        save_file(load_file(run / "model.safetensors"), run / "other", file.metadata() | change)
     with pytest.raises(mlff.MlffError, match=cause):
         mlff.load(run / "other")
 

@@ -1,30 +1,15 @@
+import logging
+import os
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from statistics import NormalDist
 
 import numpy as np
 import pytest
 import torch
 
 import mlff
-from mlff.models.calibration import Calibration
 
-
-def random_templates(count, size=160, seed=0):
-    vectors = np.random.default_rng(seed).standard_normal((count, size), np.float32)
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-
-
-def test_threshold_holds_its_rate_for_any_gallery_size():
-    scores = np.tanh(np.random.default_rng(0).normal(0, 0.1, 1_000_000)).astype(np.float32)
-    calibration = Calibration.fit(scores, 100, 0.01)
-    assert np.mean(scores > calibration.threshold()) == 0.01
-
-    def rate(size):
-        return 1 - NormalDist(0, 0.1).cdf(np.arctanh(calibration.threshold(size))) ** size
-
-    assert calibration.is_measured(50) and rate(50) == pytest.approx(0.01, rel=0.25)
-    assert not calibration.is_measured(10**5) and 1e-5 < rate(10**5) < 0.01
+from .support import TINY, random_templates
 
 
 def test_no_match_until_calibrated(cli, run, people, strangers, tmp_path):
@@ -38,7 +23,6 @@ def test_no_match_until_calibrated(cli, run, people, strangers, tmp_path):
     cli("enroll", run, gallery, "--add", "Ann", photo)
     assert cli("identify", run, gallery, photo)["photos"][str(photo)]["person"] is None
     cli("calibrate", run, people, fails="people the model was not trained on")
-    cli("calibrate", run, strangers, fails="too small for a false-accept rate of 0.001")
     cli("calibrate", run, strangers, "--far=0.01")
     assert cli("verify", run, photo, photo, text=True).endswith(": match\n")
     assert cli("identify", run, gallery, photo, text=True) == f"{photo}: Ann  (Ann 1.000)\n"
@@ -96,7 +80,7 @@ def test_stale_and_foreign_galleries(model, tmp_path):
     model.aligned = True
     with pytest.raises(mlff.MlffError, match="made with another model or preprocessing"):
         mlff.Gallery(tmp_path / "a.db", model).match(random_templates(1))
-    sqlite3.connect(tmp_path / "a.db").execute("PRAGMA user_version = 2").connection.close()
+    sqlite3.connect(tmp_path / "a.db").execute("PRAGMA user_version = 3").connection.close()
     with pytest.raises(mlff.MlffError, match="needs a newer MLFF"):
         mlff.Gallery(tmp_path / "a.db").people()
     sqlite3.connect(tmp_path / "b.db").execute("CREATE TABLE other (x)").connection.close()
@@ -145,13 +129,32 @@ def test_matching_is_exact_even_under_autocast(model, tmp_path, top):
         np.testing.assert_allclose(found, np.sort(scores)[::-1][:top], atol=1e-6)
 
 
-def test_export(cli, run, model, tmp_path):
+def test_export(cli, people, tmp_path, monkeypatch):
+    """At this size the first level's last cells overhang its map, which runtimes treat unalike."""
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-    (tmp_path / "out").mkdir()
-    cli("export", run, "--out", file := tmp_path / "out/model.onnx")
-    assert list(file.parent.iterdir()) == [file]
-    assert {node.domain for node in onnx.load(file).graph.node} == {""}
-    assert b"network.py" not in file.read_bytes()
-    pixels = np.random.default_rng(1).integers(256, size=(11, 16, 16, 3), dtype=np.uint8)
-    (found,) = runtime.InferenceSession(file).run(None, {"pixels": pixels})
-    np.testing.assert_allclose(found, model.embed(pixels), atol=1e-4)
+    mlff.train(people, run := tmp_path / "run", **TINY | {"size": 34})
+    earlier = onnx.helper.make_model(onnx.helper.make_graph([], "earlier", [], []))
+    onnx.helper.set_model_props(
+        earlier, dict.fromkeys(["size", "aligned", "threshold", "model"], "")
+    )
+    (file := tmp_path / os.fsdecode(b"\xe9/model.onnx")).parent.mkdir()
+    file.write_bytes(earlier.SerializeToString())
+    session, opted_out, level = runtime.InferenceSession, [], logging.getLogger("torch.onnx").level
+
+    def recording(*arguments, **options):
+        opted_out.append(os.environ.get("ORT_DISABLE_TELEMETRY"))
+        return session(*arguments, **options)
+
+    monkeypatch.setattr(runtime, "InferenceSession", recording)
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    cli("export", run, "--out", file)
+    assert opted_out == ["1"] and "ORT_DISABLE_TELEMETRY" not in os.environ
+    assert logging.getLogger("torch.onnx").level == level
+    assert list(file.parent.iterdir()) == [file] and b"network.py" not in file.read_bytes()
+    nodes = onnx.load_from_string(file.read_bytes()).graph.node
+    assert {node.domain for node in nodes} == {""}
+    assert {x.i for node in nodes for x in node.attribute if x.name == "count_include_pad"} == {0}
+    pixels = np.random.default_rng(1).integers(256, size=(11, 34, 34, 3), dtype=np.uint8)
+    (found,) = session(file.read_bytes()).run(None, {"pixels": pixels})
+    np.testing.assert_allclose(found, mlff.load(run).embed(pixels), atol=1e-4)

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -13,9 +14,9 @@ import torch
 
 import mlff
 from mlff.training import checkpoints
-from mlff.training.trainer import Trainer
+from mlff.training.folder import RunFolder
 
-from .support import TINY, finish, flags, start, weights
+from .support import TINY, at_step, finish, flags, start, stopped_run, weights
 
 KILLS = int(os.environ.get("MLFF_KILLS", 3))
 
@@ -29,7 +30,7 @@ def wait_for(condition, process):
 
 
 def saved_step(run):
-    return int(folder.name[5:]) if (folder := checkpoints.latest(run)) else 0
+    return int(folder.name[5:]) if (folder := RunFolder(run).latest()) else 0
 
 
 def test_kills_change_no_bit(people, tmp_path):
@@ -50,17 +51,6 @@ def test_kills_change_no_bit(people, tmp_path):
     step = saved_step(run)
     assert json.loads(finish(start(*command)))["resumed_from_step"] == step > 0
     torch.testing.assert_close(weights(run), weights(tmp_path / "whole"), rtol=0, atol=0)
-
-
-def at_step(monkeypatch, when, action):
-    step = Trainer.step
-
-    def acting(trainer, number, *batch):
-        if number == when:
-            action(trainer)
-        return step(trainer, number, *batch)
-
-    monkeypatch.setattr(Trainer, "step", acting)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -103,12 +93,122 @@ def test_finished_run_is_never_overwritten(cli, people, strangers, run):
     assert (run / "model.safetensors").read_bytes() == before
 
 
-def test_damaged_checkpoint(cli, people, run):
-    shard = next(checkpoints.latest(run).glob("*.safetensors"))
-    size = shard.stat().st_size
-    for content, cause in (b"x" * size, "cannot load the checkpoint"), (b"x", "has changed"):
-        shard.write_bytes(content)
-        cli("train", people, "--out", run, "--resume", fails=cause)
+@pytest.mark.parametrize(
+    "name",
+    ["network-0.safetensors", "classes-0-7.safetensors", "progress.json", "../split.safetensors"],
+)
+def test_damaged_checkpoint(cli, people, run, name):
+    file = RunFolder(run).latest() / name
+    whole = file.read_bytes()
+    half = len(whole) // 2
+    for content in whole[:half].ljust(len(whole), b"\0"), bytes(99) + whole[99:], whole[:half]:
+        file.write_bytes(content)
+        cli("train", people, "--out", run, "--resume", fails=str(run / "checkpoints"))
+        assert re.search("damaged|has changed|cannot load", cli.messages)
+
+
+def test_settings_are_safe_from_the_first_moment(people, tmp_path, monkeypatch):
+    def killed(*_):
+        raise SystemExit
+
+    (tmp_path / "p.txt").write_text("synthetic-0-001\nsynthetic-0-004\n")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.chdir(tmp_path)
+        patch.setattr("mlff.training.run.open_as_spelled", killed)
+        mlff.train(people, "run", **TINY, people="p.txt", method="am-softmax")
+    with pytest.raises(mlff.MlffError, match="the run to resume has 2"):
+        mlff.train(people, tmp_path / "run", resume=True, epochs=3)
+    result = mlff.train(people, tmp_path / "run", resume=True)
+    assert (result.people, result.method, result.steps) == (2, "am-softmax", 2)
+
+
+@pytest.mark.parametrize(("given", "then"), [("float32", "float32"), (None, "bfloat16")])
+def test_precision_follows_the_machine_unless_it_was_given(
+    cli, people, tmp_path, monkeypatch, given, then
+):
+    monkeypatch.setattr("mlff.training.recipe.fast_precision", lambda _: "float32")
+    stopped_run(people, tmp_path, precision=given)
+    monkeypatch.setattr("mlff.training.recipe.fast_precision", lambda _: "bfloat16")
+    cli("train", people, "--out", tmp_path, "--resume")
+    assert f"back end, {then}." in cli.messages
+
+
+def test_photos_are_found_again_by_content(cli, people, tmp_path):
+    mlff.train(people, tmp_path / "whole", **TINY)
+    run, folder = stopped_run(people, tmp_path / "run"), tmp_path / "people"
+    for index, path in enumerate(sorted(people.glob("*/*"))):
+        (person := folder / f"new {9 - int(path.parent.name[-1])}").mkdir(
+            parents=True, exist_ok=True
+        )
+        shutil.copy(path, last := person / f"{99 - index}.png")
+    moved = last.rename(folder / "new 9/moved.png")
+    cli("train", folder, "--out", run, "--resume", fails="filed under other people")
+    content = moved.rename(last).read_bytes()
+    last.write_bytes(content[:-1] + b"x")  # the same name and size
+    cli("train", folder, "--out", run, "--resume", fails="1 of its 56 are missing")
+    last.write_bytes(content)
+    cli("train", folder, "--out", run, "--resume")
+    assert mlff.load(run).fingerprint() == mlff.load(tmp_path / "whole").fingerprint()
+    assert mlff.load(run).people[0] == "new 9"
+
+
+def test_a_checkpoint_is_written_and_read_in_small_parts(people, tmp_path, monkeypatch):
+    mlff.train(people, tmp_path / "whole", **TINY)
+    monkeypatch.setattr(checkpoints, "PART_BYTES", 2 * 3 * 32 * 4)  # two classes with their moments
+    run = stopped_run(people, tmp_path / "run")
+    parts = sorted(path.stem for path in RunFolder(run).latest().glob("classes-*"))
+    assert parts == ["classes-0-2", "classes-2-4", "classes-4-6", "classes-6-7"]
+    mlff.train(people, run, resume=True)
+    torch.testing.assert_close(weights(run), weights(tmp_path / "whole"), rtol=0, atol=0)
+
+
+RANKS = """
+import sys, time, mlff, pytest, torch.distributed as dist
+from mlff.training.run import _Run
+from tests.faces.support import TINY, stopped_run
+
+people, out = sys.argv[1:]
+dist.init_process_group("gloo")
+mlff.train(people, f"{out}/whole", **TINY)
+stopped_run(people, f"{out}/broken")
+finish = _Run.finish
+_Run.finish = lambda run: time.sleep(0.5) or finish(run)
+assert mlff.train(people, f"{out}/broken", resume=True).resumed_from_step == 3
+mlff.load(f"{out}/broken")  # every rank has waited for it
+dist.destroy_process_group()
+"""
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_ranks_resume_with_the_same_bits_and_wait_for_the_model(people, tmp_path, ranks):
+    (tmp_path / "ranks.py").write_text(RANKS)
+    finish(start("ranks", people, tmp_path, ranks=ranks, path=tmp_path))
+    torch.testing.assert_close(
+        weights(tmp_path / "broken"), weights(tmp_path / "whole"), rtol=0, atol=0
+    )
+
+
+UNGUARDED = """
+import multiprocessing, os, signal, sys, mlff, pytest
+from mlff.data import loading
+from tests.faces.support import TINY, at_step
+
+def die(_):
+    print(*(child.pid for child in multiprocessing.active_children()), flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+multiprocessing.set_start_method("forkserver")  # as from Python 3.14
+loading.CACHE_BYTES = 0
+at_step(pytest.MonkeyPatch(), 1, die)
+mlff.train(*sys.argv[1:], **TINY, workers=2)
+"""
+
+
+def test_loaders_need_no_main_guard_and_end_with_the_run(people, tmp_path):
+    (tmp_path / "unguarded.py").write_text(UNGUARDED)
+    process = start("unguarded", people, tmp_path / "run", path=tmp_path)
+    out, messages = process.communicate(timeout=60)  # the workers hold its pipes until they end
+    assert (process.returncode, len(out.split())) == (-signal.SIGKILL, 2), messages
 
 
 def test_two_ranks_resume_on_one_and_three(people, tmp_path):

@@ -1,4 +1,4 @@
-"""Folders, lists, RecordIO and pair files."""
+"""Folders, splits, RecordIO and .bin files."""
 
 import contextlib
 import os
@@ -10,24 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mlff
-from mlff.data.faces import Arrays, Faces
-from mlff.data.pairs import draw_pairs, read_bin_pairs, read_lfw_pairs
-from mlff.data.sources import keep_people
+from mlff.data.bin_pairs import read_bin_pairs
+from mlff.data.content import file_digest
+from mlff.data.faces import Faces
+from mlff.data.pair_lists import read_pairs
+from mlff.data.pairs import draw_pairs
+from mlff.data.people import keep_people
 
-from .support import MAGIC, encoded, write_recordio
-
-PICTURES = np.random.default_rng(0).integers(256, size=(4, 8, 8, 3), dtype=np.uint8)
-IMAGES = [encoded(picture) for picture in PICTURES]
-
-
-def names(faces):
-    return [faces.people[label] for label in faces.labels]
-
-
-def touch(folder, *paths):
-    for path in paths:
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(IMAGES[0])
+from .support import IMAGES, MAGIC, PICTURES, names, touch, write_recordio
 
 
 def test_folder_passes_over_clutter(tmp_path):
@@ -46,81 +36,53 @@ def test_folder_passes_over_clutter(tmp_path):
     assert names(mlff.open_faces(tmp_path)) == ["bo", "张三", "张三"]
 
 
-def respelled(lines, separator):
-    """The table as different programs and people save it."""
-    text = "\n".join(separator.join(line) for line in lines)
-    yield text
-    yield "\ufeff" + text.replace("\n", "\r\n") + "\r\n"
-    yield "My export\n\n" + text.replace("\n", f"\n\n{separator * 2}\n") + "\n"
-    yield "\n".join(separator.join(f'"{x}"' for x in line) for line in lines)
-    yield "\n".join(f"{separator} ".join(line) + separator for line in lines)
+def test_links_that_lead_nowhere_are_named_and_passed_over(tmp_path, caplog):
+    touch(tmp_path, "al/1.png", "bo/1.png")
+    for link in tmp_path / "al/itself", tmp_path / "bo/2.png", tmp_path / "cy":
+        link.symlink_to(link.name)
+    assert names(mlff.open_faces(tmp_path)) == ["al", "bo"]
+    assert all(name in caplog.text for name in ("al/itself", "bo/2.png", "cy: passed over"))
 
 
-@pytest.mark.parametrize("separator", ",;\t ")
-@pytest.mark.parametrize("header", [[], [["Path", "Label"]]])
-def test_lists(tmp_path, separator, header):
-    touch(tmp_path, "a/1 x.png", "2.png", "3.png")
-    for text in respelled(
-        [*header, ["a/1 x.png", "1"], ["2.png", "900"], ["3.png", "5"]], separator
-    ):
-        (tmp_path / "list.csv").write_text(text)
-        faces = mlff.open_faces(tmp_path / "list.csv")
-        assert (names(faces), len(faces.people)) == (["1", "900", "5"], 3), text
-        np.testing.assert_array_equal(faces.read(0), PICTURES[0])
+@pytest.mark.parametrize("parts", [("train", "test"), ("Training", "val"), ("dev", "eval")])
+def test_parts_of_a_data_set_are_not_people(tmp_path, parts):
+    touch(tmp_path, *(f"{part}/{person}/1.png" for part in parts for person in ("al", "bo")))
+    with pytest.raises(mlff.MlffError, match="would be taken for people"):
+        mlff.open_faces(tmp_path)
+    assert names(mlff.open_faces(tmp_path / parts[0])) == ["al", "bo"]
 
 
-def test_list_with_other_columns(tmp_path):
-    (tmp_path / "list.csv").write_text("age,Person,file\n30,Ann Lee,a\\1.png\n,Bo,2.png\n")
-    faces = mlff.open_faces(tmp_path / "list.csv")
-    assert (names(faces), faces.store.paths[0]) == (["Ann Lee", "Bo"], tmp_path / "a/1.png")
+def test_people_may_have_sub_folders_and_any_name(tmp_path):
+    touch(tmp_path, "Val/2020/1.png", "Val/2021/1.png", "Bo/2020/1.png")
+    assert names(mlff.open_faces(tmp_path)) == ["Bo", "Val", "Val"]
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("1.png,a\n2.png\n3.png,b", "line 2: got '2.png', expected an image's path and a label"),
-        ("1.png,a,b", "a header that calls one column 'label'"),
-        ("path,label,age\n1.png,,30", "line 2"),
-        ("1.png,a\n1.png,b", "the label that this image has above"),
-        ("1.png,Ann\n2.png,ann", "may be one person"),
-        ("", "found no line"),
-    ],
-)
-def test_ambiguous_lists(tmp_path, text, cause):
-    (tmp_path / "list.csv").write_text(text)
-    with pytest.raises(mlff.MlffError, match=cause):
-        mlff.open_faces(tmp_path / "list.csv")
-
-
-def test_people_files(tmp_path):
-    faces = Faces.named(Arrays(PICTURES), ["Ann_Lee", "Bo", "Cy", "Bo"])
-    (tmp_path / "people.txt").write_bytes(b"2\r\nann lee\t1\r\n\r\nBo\t2\r\n")
-    assert names(keep_people(faces, tmp_path / "people.txt")) == ["Ann_Lee", "Bo", "Bo"]
-    (tmp_path / "people.txt").write_text("Bo\nDee\n")
-    with pytest.raises(mlff.MlffError, match="line 2: got 'Dee'"):
-        keep_people(faces, tmp_path / "people.txt")
-
-
-def test_count_in_a_people_file_is_no_name(tmp_path):
-    faces = Faces.named(Arrays(PICTURES), ["1", "2", "7", "8"])
-    (tmp_path / "people.txt").write_text("2\n7\t1\n8\t1\n")
-    assert keep_people(faces, tmp_path / "people.txt").people == ["7", "8"]
+def test_opening_reads_no_photo(tmp_path):
+    (tmp_path / "list.txt").write_text("".join(f"{i % 50}/{i}.jpg {i % 50}\n" for i in range(999)))
+    assert len(mlff.open_faces(tmp_path / "list.txt").people) == 50
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=20), st.floats(0, 0.99), st.integers(0, 9))
 def test_split(counts, share, seed):
-    faces = Faces.named(
-        None, np.random.default_rng(seed).permutation(np.repeat(range(len(counts)), counts))
-    )
-    training, held_out = faces.split(share, seed)
-    assert sorted([*training.items, *held_out.items]) == list(range(len(faces)))
-    assert np.bincount(held_out.labels, minlength=len(counts)).tolist() == [
+    labels = np.random.default_rng(seed).permutation(np.repeat(range(len(counts)), counts))
+    faces = Faces.named(None, labels)
+    held = faces.held_out(share, seed, np.arange(1, len(labels) + 1))
+    assert np.bincount(labels[held], minlength=len(counts)).tolist() == [
         int(n * share + 1e-9) for n in counts
     ]
+    assert (held == faces.held_out(share, seed, None)).all(), "digests matter only for copies"
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(1, 25)), min_size=1), st.integers(0, 9))
+def test_copies_stay_on_one_side(photos, seed):
+    labels, digests = np.array(photos).T
+    held = Faces.named(None, labels).held_out(0.5, seed, digests)
+    assert not set(digests[held]) & set(digests[~held])
+    assert set(labels[~held]) == set(labels)
 
 
 def test_split_holds_out_5000_at_most():
-    assert len(Faces.named(None, np.arange(40_000) % 100).split(0.25, 0)[1]) == 5000
+    assert Faces.named(None, np.arange(40_000) % 100).held_out(0.25, 0, None).sum() == 5000
 
 
 PLAIN = {key: (label, IMAGES[key]) for key, label in enumerate([1, 5, 900, 5])}
@@ -132,6 +94,7 @@ WITH_HEADER |= {5: ([1, 2], b""), 0: ([5, 6], b"")}
 def test_recordio(tmp_path, records):
     faces = mlff.open_faces(write_recordio(tmp_path, records))
     assert (names(faces), faces.aligned) == (["1", "5", "900", "5"], True)
+    assert faces.digests().tolist() == list(map(file_digest, IMAGES))
     np.testing.assert_array_equal(
         [photo.read() for photo in pickle.loads(pickle.dumps(faces)).photos()], PICTURES
     )
@@ -204,31 +167,6 @@ def test_damaged_bin_gives_errors_that_name_it(tmp_path, content, changes):
             assert "a.bin" in str(error)
 
 
-@pytest.mark.parametrize("separator", ",;\t ")
-def test_pair_files(tmp_path, separator):
-    touch(tmp_path, "Al/Al_0001.jpg", "Al/Al_0002.png", "Bo/Bo_0001.jpg")
-    lines = [
-        ["2", "1"],
-        ["Al", "1", "2"],
-        ["al", "1", "Bo", "1"],
-        ["Al", "2", "1"],
-        ["Bo", "1", "Al", "2"],
-    ]
-    for text in respelled(lines, separator):
-        (tmp_path / "pairs.txt").write_text(text)
-        pairs = read_lfw_pairs(tmp_path / "pairs.txt", tmp_path)
-        found = [x.tolist() for x in (pairs.first, pairs.second, pairs.same, pairs.folds)]
-        assert found == [[0, 0, 1, 2], [1, 2, 0, 1], [True, False, True, False], [0, 0, 1, 1]], text
-    for text, cause in (
-        ("10 300\nAl 1 2", "counts that fit"),
-        ("Al 1 3", "no Al_0003"),
-        ("Cy 1 2", "who has a folder"),
-    ):
-        (tmp_path / "pairs.txt").write_text(text)
-        with pytest.raises(mlff.MlffError, match=cause):
-            read_lfw_pairs(tmp_path / "pairs.txt", tmp_path)
-
-
 @given(st.lists(st.integers(0, 5), max_size=30))
 def test_drawn_pairs_are_balanced(labels):
     pairs = draw_pairs(Faces.named(None, [0, 0, 1, *labels]))
@@ -238,7 +176,7 @@ def test_drawn_pairs_are_balanced(labels):
 
 def test_real_files(data):
     lfw = data / "lfw"
-    pairs = read_lfw_pairs(lfw / "pairs.txt", lfw / "faces")
+    pairs = read_pairs(lfw / "pairs.txt", lfw / "faces")
     assert np.bincount(pairs.folds, pairs.same).tolist() == [300] * 10
     assert (
         len(keep_people(mlff.open_faces(lfw / "faces"), lfw / "peopleDevTrain.txt").people) == 4038

@@ -1,5 +1,8 @@
+import dataclasses
 import json
+import pickle
 import shutil
+import tomllib
 
 import numpy as np
 import pytest
@@ -12,10 +15,11 @@ import mlff_kernels as mk
 from mlff.data import loading
 from mlff.data.augment import Augmentation
 from mlff.data.synthetic import synthetic_faces
-from mlff.models.network import Architecture, FaceNetwork
+from mlff.models.architecture import Architecture
+from mlff.models.network import FaceNetwork
 from mlff.training.classifier import Classifier, sample_classes
 from mlff.training.cluster import Cluster
-from mlff.training.recipe import resolve
+from mlff.training.recipe import backend_of, resolve
 from mlff.training.trainer import Trainer
 
 from .support import TINY, flags, weights
@@ -164,7 +168,7 @@ def test_frozen_backbone_stays_as_it_is(people, tmp_path, backbone):
     [
         ("--method=softmax", "method: got 'softmax', expected one of"),
         ("--backbone=nope", "backbone: got 'nope', expected compact"),
-        ("--backbone=hf-hub:a/b", "backbone: got 'hf-hub:a/b'"),
+        ("--backbone=local-dir:a", "backbone: got 'local-dir:a'"),
         ("--subspaces=5", "subspaces: got 5, expected a divisor of 32"),
         ("--holdout=25", "holdout: got 25.0, expected 0 to 0.99"),
         ("--epochs=0", "epochs: got 0, expected at least 1"),
@@ -229,3 +233,28 @@ def test_demo(cli):
 
 def test_orl(cli, data, tmp_path):
     assert cli("train", data / "orl", "--out", tmp_path)["accuracy"] >= 0.95
+
+
+def test_files_beside_a_config(people, tmp_path):
+    (tmp_path / "p.txt").write_text("synthetic-0-001\nsynthetic-0-004\n")
+    (tmp_path / "a.toml").write_text('people = "p.txt"\n', encoding="utf-16")
+    assert mlff.train(people, tmp_path / "run", config=tmp_path / "a.toml", **TINY).people == 2
+
+
+@given(st.text(st.characters(codec="utf-8"), min_size=1), st.floats(0, 3, width=32))
+def test_settings_survive_toml(text, margin):
+    settings = mlff.Settings(people=text, margin=np.float32(margin), epochs=np.int64(3))
+    assert mlff.Settings(**tomllib.loads(settings.toml())) == settings
+
+
+def test_results_are_dataclasses_that_read_by_key(people, run):
+    result = mlff.train(people, run, resume=True)
+    assert result.accuracy == result["accuracy"] == dataclasses.asdict(result)["accuracy"]
+    assert json.loads(json.dumps(result)) == result == pickle.loads(pickle.dumps(result))
+    assert (result | {"steps": 0})["steps"] == 0
+
+
+def test_any_available_back_end_can_be_named():
+    for name in mk.available_backends():
+        settings = mlff.Settings(**TINY, backend=name)
+        assert backend_of(resolve(settings, synthetic_faces(2, 2), CPU.device)) == name

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from .compact import CompactResNet
 from .iresnet import IResNet
 from .lightcnn import LightCNN
-from .timm import TimmBackbone
+from .timm import SizeError, TimmBackbone
 
 BUILT_IN: dict[str, Callable[[], nn.Module]] = {
     "compact": CompactResNet,
@@ -21,6 +23,17 @@ BUILT_IN: dict[str, Callable[[], nn.Module]] = {
 }
 
 
-def create_backbone(name: str, size: int, pretrained: bool = False) -> nn.Module:
-    """A built-in backbone or, by any other name, one of timm's."""
-    return BUILT_IN[name]() if name in BUILT_IN else TimmBackbone(name, size, pretrained, BUILT_IN)
+def create_backbone(
+    name: str, size: int, options: dict[str, Any], source: str | None = None
+) -> tuple[nn.Module, list[Tensor]]:
+    """A built-in backbone or, by any other name, one of timm's; and its maps of a blank image."""
+    if name in BUILT_IN:
+        backbone = BUILT_IN[name]()
+    else:
+        backbone = TimmBackbone(name, size, options, source, BUILT_IN)
+    try:
+        with torch.no_grad():
+            maps = backbone.eval()(torch.zeros(1, 3, size, size))
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise SizeError(name, size, error) from error
+    return backbone.train(), maps

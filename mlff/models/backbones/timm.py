@@ -1,6 +1,9 @@
-"""Any timm model that offers `features_only`."""
+"""Any timm model that offers `features_only`, by its name or as `hf_hub:OWNER/NAME`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,32 +11,85 @@ from torch import Tensor, nn
 from ...errors import MlffError, require
 
 LEVELS = 4
+HUB_PREFIXES = "hf_hub:", "hf-hub:"
+# With these, a model file could choose what is downloaded or read.
+FORBIDDEN_OPTIONS = "pretrained", "checkpoint", "cache", "model_name", "features_only"
+
+
+class SizeError(MlffError):
+    """A backbone cannot take images of the size that was asked for."""
+
+    def __init__(self, name: str, size: int, cause: Exception) -> None:
+        super().__init__(
+            f"size: {name} cannot take images of {size} pixels ({cause}); leave the size open, or "
+            "try 128 or 224"
+        )
+
+
+@contextmanager
+def _timm(name: str) -> Iterator[ModuleType]:
+    timm = require("timm", "timm")
+    try:
+        yield timm
+    except MlffError:
+        raise
+    except Exception as error:  # timm and the hub client raise many kinds
+        raise MlffError(f"backbone {name}: timm cannot provide it: {error}") from error
+
+
+def describe(name: str, size: int) -> tuple[str, dict[str, Any]]:
+    """The architecture and its options, so that a trained model opens without the hub."""
+    if not name.startswith(HUB_PREFIXES):
+        return name, {}
+    with _timm(name) as timm:
+        config, architecture, options = timm.models.load_model_config_from_hf(
+            name.partition(":")[2]
+        )
+    sized = config.get("fixed_input_size") or "img_size" in options
+    return architecture, options | ({"img_size": size} if sized else {})
 
 
 class TimmBackbone(nn.Module):
+    """`source` is the name to download starting weights by. `others` are named in errors."""
+
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, size: int, pretrained: bool, others: Iterable[str]) -> None:
+    def __init__(
+        self,
+        name: str,
+        size: int,
+        options: dict[str, Any],
+        source: str | None,
+        others: Iterable[str],
+    ) -> None:
         super().__init__()
         unknown = (
             f"backbone: got {name!r}, expected {', '.join(others)} or the name of a timm model"
         )
         try:
-            timm = require("timm", "timm")
+            known = ":" not in name and require("timm", "timm").is_model(name)
         except MlffError as error:
             raise MlffError(f"{unknown}; {error}") from error
-        # A prefix such as "hf-hub:" would let a model file choose what is downloaded.
-        if ":" in name or not timm.is_model(name):
+        if not known:
             raise MlffError(unknown)
-        try:
-            config = timm.get_pretrained_cfg(name)
-            options = {"img_size": size} if config.fixed_input_size else {}
-            self.body = timm.create_model(name, pretrained, features_only=True, **options)
-        except Exception as error:  # timm and the hub client raise many kinds
-            raise MlffError(f"backbone {name}: timm cannot provide it: {error}") from error
-        self.register_buffer("mean", 2 * torch.tensor(config.mean)[:, None, None] - 1)
-        self.register_buffer("std", 2 * torch.tensor(config.std)[:, None, None])
+        if forbidden := [key for key in options if key.startswith(FORBIDDEN_OPTIONS)]:
+            raise MlffError(f"backbone {name}: its options may not set {forbidden[0]}")
+        with _timm(source or name) as timm:
+            config = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+            options = ({"img_size": size} if config.fixed_input_size else {}) | options
+            try:
+                self.body = timm.create_model(
+                    source or name, bool(source), features_only=True, **options
+                )
+            except AssertionError as error:  # how models say that their windows do not fit
+                if "img_size" not in options:
+                    raise
+                raise SizeError(name, size, error) from error
+        trained = getattr(self.body, "pretrained_cfg", {}) if source else {}
+        mean, std = (torch.tensor(trained.get(x, getattr(config, x))) for x in ("mean", "std"))
+        self.register_buffer("mean", 2 * mean[:, None, None] - 1)
+        self.register_buffer("std", 2 * std[:, None, None])
 
     def forward(self, x: Tensor) -> list[Tensor]:
         maps = self.body((x - self.mean) / self.std)[-LEVELS:]

@@ -1,0 +1,202 @@
+"""Text files of pairs: LFW's names and numbers, or two paths and a flag."""
+
+import logging
+import re
+from collections import defaultdict
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import MlffError
+from .faces import Indices
+from .folders import find_images
+from .images import has_image_suffix
+from .names import Roster
+from .pairs import Pairs, dealt_folds
+from .tables import Paths, Row, Table, has_misspelt_path, read_table, whole_number
+
+log = logging.getLogger(__name__)
+
+BY_NAME = "'name i j' or 'name1 i name2 j'"
+BY_PATH = "two images' paths and a flag such as 1 or 0, yes or no"
+FLAGS = dict.fromkeys(("1", "yes", "y", "true", "t", "same", "match", "genuine"), True)
+FLAGS |= dict.fromkeys(
+    ("0", "-1", "no", "n", "false", "f", "different", "diff", "mismatch", "impostor"), False
+)
+TITLE = re.compile(r"(name|person|image|img|photo|path|file|imagenum) ?[12ab]?|(is ?)?same|label")
+NEGATED_TITLE = re.compile(r"diff|impost|mismatch|\bno[nt]")
+
+
+def read_pairs(file: Path, folder: Path) -> Pairs:
+    """Pairs of the photos in `folder`, in the file's own folds if it has any."""
+    if not folder.is_dir():
+        raise MlffError(f"{folder}: expected the folder of photos that {file} refers to")
+    table, paths = read_table(file), Paths(folder, file.parent)
+    if any(sum(map(paths.names_image, row.fields)) > 1 for row in table.rows[-20:]):
+        return _by_path(table, paths)
+    return _by_name(table, folder)
+
+
+def _is_header(row: Row) -> bool:
+    named = any(TITLE.fullmatch(x) or x == "fold" for x in row.titles)
+    return len(row.cells) > 2 and named and not has_misspelt_path(row, row)
+
+
+def _pairs(
+    listed: list[tuple[Path, Path]],
+    same: NDArray[np.bool_],
+    folds: Indices | None,
+    people: dict[Path, str] | None,
+) -> Pairs:
+    images: dict[Path, int] = {}
+    first, second = np.array(
+        [[images.setdefault(x, len(images)) for x in pair] for pair in listed]
+    ).T
+    folds = _folds_of_blocks(same) if folds is None else folds
+    owners = [people[path] for path in images] if people else None
+    return Pairs(list(images), first, second, same, folds, owners)
+
+
+def _folds_of_blocks(same: NDArray[np.bool_]) -> Indices:
+    """Five or ten like blocks, each with one kind of pair and then the other, are the folds."""
+    blocks = (np.count_nonzero(same[1:] != same[:-1]) + 1) / 2
+    if blocks in (5, 10) and len(same) % blocks == 0:
+        rows = same.reshape(int(blocks), -1)
+        if (rows == rows[0]).all():
+            return np.arange(len(same)) // rows.shape[1]
+    return dealt_folds(same)
+
+
+def _by_path(table: Table, paths: Paths) -> Pairs:
+    def is_pair(row: Row) -> bool:
+        return sum(map(paths.names_image, row.fields)) == 2
+
+    header, rows = table.split(is_pair, _is_header, has_misspelt_path, BY_PATH)
+    cells = [_with_whole_paths(row.cells) if table.spaced else row.cells for row in rows]
+    at = [index for index, cell in enumerate(cells[0]) if paths.names_image(cell)]
+    for row, own in zip(rows, cells, strict=True):
+        if len(own) < 3 or len(own) <= at[1] or not all(paths.names_image(own[x]) for x in at):
+            raise row.error(BY_PATH)
+
+    def column(index: int) -> list[str]:
+        values = ("".join(own[index : index + 1]) for own in cells)
+        return [whole_number(x) or x.lower() for x in values]
+
+    titles = dict(enumerate(header.titles if header else ()))
+    fold_at = next((index for index, title in titles.items() if title == "fold"), None)
+    others = [index for index in range(len(cells[0])) if index not in (*at, fold_at)]
+    flags = [x for x in others if len(others) == 1 or set(column(x)) <= FLAGS.keys()]
+    flags = [x for x in flags if TITLE.fullmatch(titles.get(x, ""))] or flags
+    if len(flags) != 1:
+        raise rows[0].error(f"{BY_PATH}; if there are several, call its column 'same'")
+    if header and NEGATED_TITLE.search(title := titles.get(flags[0], "")) and "same" not in title:
+        raise header.error("a column that says whether the two are the same, not the opposite")
+    for row, flag in zip(rows, column(flags[0]), strict=True):
+        if flag not in FLAGS:
+            raise row.error(BY_PATH)
+    same = np.array([FLAGS[flag] for flag in column(flags[0])])
+    folds = None if fold_at is None else np.unique(column(fold_at), return_inverse=True)[1]
+    listed = [(paths(own[at[0]]), paths(own[at[1]])) for own in cells]
+    # Folders are people only if they agree with the flags.
+    by_folder = (same == [a.parent == b.parent for a, b in listed]).all()
+    people = {path: path.parent.name for pair in listed for path in pair} if by_folder else None
+    return _pairs(listed, same, folds, people)
+
+
+def _with_whole_paths(cells: list[str]) -> list[str]:
+    """Joins the cells that the spaces in paths have parted. Only numbers and flags may lead."""
+    joined, words = [], []  # type: ignore[var-annotated]
+    for cell in cells:
+        if not joined and not words and (cell.lower() in FLAGS or cell.isdecimal()):
+            joined.append(cell)
+            continue
+        words.append(cell)
+        if has_image_suffix(cell):
+            joined, words = [*joined, " ".join(words)], []
+    return joined + words
+
+
+def _references(row: Row, spaced: bool) -> list[tuple[str, int]] | None:
+    """The person and the number of each of a row's two photos."""
+    fields = row.fields
+    if spaced:  # a name may have spaces
+        runs = groupby(fields, str.isdecimal)
+        fields = [x for numbers, run in runs for x in (run if numbers else [" ".join(run)])]
+    if len(fields) not in (3, 4):
+        return None
+    first, second = whole_number(fields[1]), whole_number(fields[-1])
+    if not first or not second:
+        return None
+    return [(fields[0], int(first)), (fields[2 * (len(fields) == 4)], int(second))]
+
+
+def _is_counts(row: Row) -> bool:
+    return len(row.fields) <= 2 and all(map(whole_number, row.fields)) and row.text[0] != "#"
+
+
+def _by_name(table: Table, folder: Path) -> Pairs:
+    folders = sorted(path.name for path in folder.iterdir() if path.is_dir())
+    roster, spellings = Roster(folders), defaultdict(list)
+    for name in folders:
+        spellings[roster[name]].append(name)
+
+    def is_pair(row: Row) -> bool:
+        found = _references(row, table.spaced)
+        return bool(found and (row.text[0] != "#" or roster.find(found[0][0])))
+
+    def resembles(row: Row, _: Row) -> bool:
+        return _is_counts(row) or any(map(roster.find, row.fields))
+
+    header, rows = table.split(
+        is_pair, lambda x: _is_counts(x) or _is_header(x), resembles, BY_NAME
+    )
+    photos: dict[str, list[Path]] = {}
+    wanted = []
+    for row in rows:
+        if not (found := _references(row, table.spaced)):
+            raise row.error(BY_NAME)
+        for name, number in found:
+            if (person := roster.find(name)) is None:
+                raise row.error(f"a person who has a folder in {folder}")
+            if person not in photos:
+                photos[person] = [
+                    x for each in spellings[person] for x in find_images(folder / each)
+                ]
+            wanted.append((row, person, number))
+    files = _numbered_photos(wanted, photos)
+    people = {path: person for path, (_, person, _) in zip(files, wanted, strict=True)}
+    listed = list(zip(files[::2], files[1::2], strict=True))
+    same = np.array([people[a] == people[b] for a, b in listed])
+    folds = None
+    if header and _is_counts(header):
+        *count, each = (int(whole_number(x) or 0) for x in header.fields)
+        if len(rows) != 2 * each * (count[0] if count else 1):
+            raise header.error(f"counts that fit the {len(rows)} pairs below")
+        if count and count[0] > 1:
+            folds = np.arange(len(rows)) // (2 * each)
+    return _pairs(listed, same, folds, people)
+
+
+def _numbered_photos(
+    wanted: list[tuple[Row, str, int]], photos: dict[str, list[Path]]
+) -> list[Path]:
+    """A photo's number ends its file's name. If no number in the list does, they are places."""
+    numbered = defaultdict(list)
+    for person, paths in photos.items():
+        for path in paths:
+            if ending := re.search(r"\d+$", path.stem):
+                numbered[person, int(ending[0])].append(path)
+    as_lfw = any(x.stem.startswith(f"{name}_0") for name, own in photos.items() for x in own)
+    if not as_lfw and not any((person, number) in numbered for _, person, number in wanted):
+        file = wanted[0][0].file
+        log.warning("%s: no file has these numbers, so counting photos in order of name", file)
+        numbered.clear()
+        for person, paths in photos.items():
+            numbered.update({(person, i): [path] for i, path in enumerate(paths, 1)})
+    for row, person, number in wanted:
+        if len(found := numbered[person, number]) != 1:
+            files = " and ".join(path.name for path in found) or "none"
+            raise row.error(f"one photo of {person} with the number {number}, but found {files}")
+    return [numbered[person, number][0] for _, person, number in wanted]

@@ -1,0 +1,42 @@
+"""What `evaluate` returns. Accuracies and rates are fractions."""
+
+from ..results import Result
+
+
+class ClosedSet(Result):
+    accuracy: float  # of decision fusion, or of a baseline's one feature
+    photos: int
+    by_feature: dict[str, float]
+    overlap: str  # "not trained on", or "overlap unknown"
+
+
+class PairFigures(Result):
+    accuracy: float
+    standard_error: float
+    thresholds: list[float]  # one for each fold
+    auc: float
+    eer: float
+    tar_at_far: dict[str, float]
+
+
+class Verification(Result):
+    overlap: str  # "unseen people", "trained on N of these M …", or "overlap unknown"
+    accuracy: float | None  # of the templates; None if all pairs are of one kind
+    pairs: int
+    by_feature: dict[str, PairFigures]
+
+
+class Identification(Result):
+    gallery: int
+    probes: int
+    strangers: int
+    rank: dict[str, float]
+    dir_at_far: dict[str, float]
+
+
+class Evaluation(Result):
+    accuracy: float | None  # the closed set's if there is one, else the verification's
+    closed_set: ClosedSet | None = None
+    verification: Verification | None = None
+    identification: Identification | None = None
+    unusable_images: int

@@ -1,0 +1,96 @@
+"""A run's folder: what it holds, and whether it is ours to write in."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import MlffError
+from ..models.model import MODEL_FILE
+from .config import read_run_config, write_run_config
+from .settings import Settings
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.toml"
+
+    @property
+    def model(self) -> Path:
+        return self.path / MODEL_FILE
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.json"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def split(self) -> Path:
+        return self.checkpoints / "split.safetensors"
+
+    def checkpoint(self, step: int) -> Path:
+        return self.checkpoints / f"step-{step:012}"
+
+    def all_checkpoints(self) -> list[Path]:
+        """From the oldest to the latest."""
+        return sorted(self.checkpoints.glob("step-" + "[0-9]" * 12))
+
+    def latest(self) -> Path | None:
+        return max(self.all_checkpoints(), default=None)
+
+    @contextmanager
+    def claimed(self, settings: Settings, resume: bool) -> Iterator[None]:
+        """Locks the folder, makes sure that nothing in it will be lost, and records a new run's
+        settings at once. If they turn out to be unusable, the folder is left free."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / ".lock").open("a") as lock:
+            try:
+                # Unlike flock's, this lock is not inherited by loader processes.
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                raise MlffError(
+                    f"{self.path}: another process is training into this folder"
+                ) from None
+            if is_new := self._check(resume):
+                write_run_config(self.config, settings)
+            try:
+                yield
+            except (MlffError, OSError):
+                if is_new and not self.latest():
+                    with suppress(OSError):
+                        self.split.unlink(missing_ok=True)
+                        if self.checkpoints.exists():
+                            self.checkpoints.rmdir()
+                        self.config.unlink()
+                raise
+
+    def _check(self, resume: bool) -> bool:
+        """Returns whether the folder holds no run."""
+        ours, checkpoint = read_run_config(self.config) is not None, self.latest()
+        if self.model.exists() and not (resume and checkpoint):
+            raise MlffError(
+                f"{self.path}: this folder holds a finished run; name another with --out"
+            )
+        if ours and not resume:
+            raise MlffError(
+                f"{self.path}: this folder holds a run; continue it with --resume, or name another"
+            )
+        if checkpoint and not self.config.exists():
+            raise MlffError(f"{self.config}: this is missing, so the run's settings are unknown")
+        foreign = [] if checkpoint and ours else [self.metrics]
+        if not ours:
+            foreign += [self.config, *self.checkpoints.glob("*")]
+        for path in filter(Path.exists, foreign):
+            raise MlffError(
+                f"{path}: this is not from an MLFF run here, and would be replaced; move it, or "
+                "name another folder with --out"
+            )
+        return not ours
