@@ -90,12 +90,13 @@ class Table:
 
 
 def read_table(path: Path) -> Table:
+    lines: list[str] = []
     with open_text(path) as text:
-        lines = [line.rstrip("\n ") for line in iter(lambda: text.readline(MAX_LINE + 1), "")]
-    for number, line in enumerate(lines, 1):
-        if len(line) > MAX_LINE or "\0" in line:
-            cause = "is no text" if "\0" in line else f"is longer than {MAX_LINE:,} characters"
-            raise MlffError(f"{path}, line {number}: this {cause}")
+        while line := text.readline(MAX_LINE + 2):
+            lines.append(line.rstrip("\n "))
+            if len(line) > MAX_LINE + 1 or "\0" in line:
+                cause = "is no text" if "\0" in line else f"is longer than {MAX_LINE:,} characters"
+                raise MlffError(f"{path}, line {len(lines)}: this {cause}")
     if lines and re.fullmatch(r"sep=.", lines[0]):  # Excel's way of naming it
         separator, lines[0] = lines[0][-1], ""
     else:

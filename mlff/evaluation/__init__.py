@@ -111,8 +111,11 @@ def _evaluate_faces(
     strange = overlap.classes(trust_numbers=task == "closed") < 0
     if task != "closed" and strange.any():
         require("sklearn", "eval")
-    chosen = np.flatnonzero(fresh & strange if task == "open" else fresh)
-    scan, used = scan_faces(model, faces, chosen, aligned)
+    if task == "open":
+        fresh &= strange
+    elif task == "closed" and not strange.all():  # otherwise the pictures may yet show who is known
+        fresh &= ~strange
+    scan, used = scan_faces(model, faces, np.flatnonzero(fresh), aligned)
     overlap.add_pictures(used, scan.pictures)
     if overlap.numbers_are_ambiguous and task == "auto":
         raise MlffError(

@@ -23,7 +23,7 @@ from ..files import StrPath
 from ..models.model import FaceModel, Failures, Scan, Templates
 from .database import Database, checksum, transaction, vacuum
 from .search import Index
-from .verification import UNCALIBRATED
+from .verification import UNCALIBRATED, say_once
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,6 @@ class Gallery:
         self._fingerprint = model.fingerprint() if model else None
         self._index: Index | None = None
         self._loaded = "", 0  # the file's revision, and the last id that is in the index
-        self._said: set[str] = set()
 
     @property
     def model(self) -> FaceModel:
@@ -215,18 +214,14 @@ class Gallery:
     def _threshold(self, templates: int) -> float | None:
         calibration = self.model.calibration
         if calibration is None:
-            self._say_once(UNCALIBRATED)
+            say_once(self.model, UNCALIBRATED)
         elif not calibration.is_measured(templates):
-            self._say_once(
+            say_once(
+                self.model,
                 "The threshold for %d templates is extrapolated; calibrate on more people.",
                 templates,
             )
         return calibration.threshold(templates) if calibration else None
-
-    def _say_once(self, message: str, *values: object) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            log.warning(message, *values)
 
 
 def _owners(database: Database, photo: int | None) -> list[str]:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -22,6 +23,7 @@ ONCE = "each counts once"
 UNCALIBRATED = (
     "The model has no threshold yet, so it declares no match: run `mlff calibrate MODEL DATA`."
 )
+_said: WeakKeyDictionary[FaceModel, set[str]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,13 @@ class CalibrationResult(Result):
     overlap: str  # "unseen people", or "overlap unknown"
 
 
+def say_once(model: FaceModel, message: str, *values: object) -> None:
+    """A program that compares photos in a loop gets each warning once for a model."""
+    if message not in (said := _said.setdefault(model, set())):
+        said.add(message)
+        log.warning(message, *values)
+
+
 def verify(
     model: FaceModel, first: object, second: object, *, aligned: bool | None = None
 ) -> Comparison:
@@ -48,7 +57,7 @@ def verify(
     a, b = model.embed([first, second], aligned=aligned)
     similarity = float(a @ b)
     if model.calibration is None:
-        log.warning(UNCALIBRATED)
+        say_once(model, UNCALIBRATED)
     threshold = model.calibration.threshold() if model.calibration else None
     return Comparison(similarity, threshold, threshold is not None and similarity > threshold)
 

@@ -27,6 +27,7 @@ from .trainer import Trainer
 VERSION, KIND, PROGRESS = 2, "checkpoint", "progress.json"
 PART_BYTES = 32 << 20  # a file holds about so much, and so saving needs no more memory than that
 CLASS_PART = re.compile(r"classes-(\d+)-(\d+)\.safetensors")
+HEAD_STEPS = re.compile(r"optimizer\.network\.heads\..*\.step")
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,11 @@ def _stored(file: Path, progress: Progress) -> Iterator[tuple[str, int, Tensor]]
         with reporting_damage(file, KIND):
             metadata, tensors = read_safetensors(file)
             places = json.loads(metadata["DCP_SHARDING_INFO"])
+            # It has no checksum, but the heads' step counts come last, and show a file that a crash
+            # left ending in zeros. Only a loss scaler can keep them at 0.
+            counts = [x for name, x in tensors.items() if HEAD_STEPS.fullmatch(name)]
+            if not progress.scaler and not all(counts):
+                raise ValueError("part of it is zeros")
         yield from ((name, sum(places[name]["saved_offsets"]), x) for name, x in tensors.items())
         return
     with open_tensors(file, KIND) as stored:

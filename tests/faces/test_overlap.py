@@ -129,3 +129,15 @@ def test_crops_of_another_tool_cannot_tell(cli, detector, data, photos, tmp_path
         shutil.copy(data / "lfw/faces" / path.relative_to(photos), folder)
     mlff.train(tmp_path / "faces", tmp_path / "run", **TINY)
     assert "on 20 photos (overlap unknown)" in cli("eval", tmp_path / "run", photos, text=True)
+
+
+def test_numbers_with_no_known_photo_need_a_task(people, strangers, tmp_path):
+    known, others = (
+        renamed(x, tmp_path / x.name, lambda name: name[-3:]) for x in (people, strangers)
+    )
+    mlff.train(known, tmp_path / "run", **TINY)
+    model = mlff.load(tmp_path / "run")
+    with pytest.raises(mlff.MlffError, match="numbers, not names"):
+        mlff.evaluate(model, others)
+    assert mlff.evaluate(model, others, task="closed").closed_set.photos == 7 * 4
+    assert mlff.evaluate(model, others, task="open").verification.overlap == "overlap unknown"

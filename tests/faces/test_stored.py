@@ -135,6 +135,15 @@ def test_version_1_run_keeps_the_split_that_it_began_with(version1, people, tmp_
     assert (SplitRecord.load(run / "checkpoints/split.safetensors").held == held).all()
 
 
+def test_damaged_version_1_checkpoint(version1):
+    (shard,) = (version1 / CHECKPOINT).glob("*.safetensors")
+    whole = shard.read_bytes()
+    for content in bytes(99) + whole[99:], whole[: len(whole) // 2].ljust(len(whole), b"\0"):
+        shard.write_bytes(content)
+        with pytest.raises(mlff.MlffError, match="damaged"):
+            mlff.train(synthetic_faces(7, 8), version1 / "run", resume=True)
+
+
 def test_version_1_checkpoint_of_two_ranks(version1, tmp_path):
     whole = unpack(1, tmp_path / "whole")
     (shard,) = (version1 / CHECKPOINT).glob("*.safetensors")
@@ -160,11 +169,6 @@ def test_version_1_checkpoint_of_two_ranks(version1, tmp_path):
         files[file.name] = file.stat().st_size
     shard.unlink()
     change_progress(version1, files=files)
-    content = file.read_bytes()
-    file.write_bytes(bytes(99) + content[99:])
-    with pytest.raises(mlff.MlffError, match="damaged"):
-        mlff.train(synthetic_faces(7, 8), version1 / "run", resume=True)
-    file.write_bytes(content)
     for folder in version1, whole:
         mlff.train(synthetic_faces(7, 8), folder / "run", resume=True, threads=1)
     assert torch.equal(*(mlff.load(folder / "run").class_weight for folder in (version1, whole)))
