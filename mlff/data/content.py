@@ -20,6 +20,7 @@ from .images import Pixels
 Digests = NDArray[np.int64]
 UNREADABLE = 0  # in place of the digest of a file that is missing or empty
 HEAD_BYTES = 128
+_PNG_HEADER_BYTES = 33
 # A text chunk straight after a PNG file's signature and header.
 _ORIGIN = re.compile(rb"\x89PNG.{33}tEXtmlff origin\0(-?\d{1,19}) (-?\d{1,19})\.", re.DOTALL)
 
@@ -47,6 +48,15 @@ def origin_of(path: Path) -> Origin | None:
     with suppress(OSError), path.open("rb") as file:
         return Origin.read(file.read(HEAD_BYTES))
     return None
+
+
+def size_without_origin(path: Path) -> int:
+    """A crop's is what version 1 wrote for the same photo. 0 if there is no such file."""
+    with suppress(OSError), path.open("rb") as file:
+        found = _ORIGIN.match(file.read(HEAD_BYTES))
+        # The chunk starts after the header, and a checksum of 4 bytes follows its text.
+        return path.stat().st_size - (found.end() + 4 - _PNG_HEADER_BYTES if found else 0)
+    return 0
 
 
 def _signed(number: int) -> int:
@@ -78,3 +88,19 @@ def first_alike(*keys: NDArray[np.int64]) -> NDArray[np.int64]:
     first = np.empty_like(order)
     first[order] = order[starts][np.cumsum(starts) - 1]
     return first
+
+
+def joined(files: Digests, pictures: Digests | None) -> Digests:
+    """One of the `pictures` for all photos that a chain of equal files and pictures links, as a
+    photo is linked to its crop and to that crop saved again. Without them, the `files`."""
+    if pictures is None:
+        return files
+    links = first_alike(files), first_alike(pictures)
+    first = np.arange(len(files))
+    while True:
+        before = first.copy()
+        for link in links:
+            np.minimum.at(first, link, first.copy())
+            first = first[link]
+        if (first == before).all():
+            return pictures[first]

@@ -12,7 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import MlffError
-from .content import UNREADABLE, Digests, file_digest, first_alike, picture_digest
+from .content import (
+    UNREADABLE,
+    Digests,
+    file_digest,
+    first_alike,
+    picture_digest,
+    size_without_origin,
+)
 from .images import Pixels, read_image
 from .names import Roster, tidy_name
 
@@ -65,7 +72,7 @@ class Files:
 
     def key(self, item: int) -> str:
         path = self.paths[item]
-        return f"{path.name}/{path.stat().st_size if path.exists() else 0}"
+        return f"{path.name}/{size_without_origin(path)}"
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ HOW_TO_CHOOSE = "choose it by its title or number with --label-column"
 PERSON_TITLE = re.compile(
     r"(person|people|identity|identities|subject|class|label|name|full name)s?( ?(name|id|label))?"
 )
+# Beside a name, these may tell namesakes apart.
+NAMESAKE_TITLE = re.compile(r"id|(sur|last|family) ?name")
 PATH_TITLE = re.compile(r"((image|img|photo|file) ?)?(path|file|filename)s?|(image|img|photo)s?")
 NAMED_FILE_TITLE = re.compile(r"(image|img|photo|file) ?name")
 Column = Sequence[str]
@@ -109,8 +111,31 @@ def _same_groups(first: Column, second: Column) -> bool:
     return len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True)))
 
 
+def _divides(finer: Column, column: Column) -> bool:
+    """Whether it parts some group of the `column`, without being each row's own."""
+    return len(set(column)) < len(set(zip(finer, column, strict=True))) < len(column)
+
+
 def _is_counter(column: Column) -> bool:
     return len(set(column)) == len(column) and all(map(whole_number, column))
+
+
+def _numbers_the_rows(column: Column) -> bool:
+    start = int(whole_number(column[0]) or 0)
+    return all(whole_number(x) == str(number) for number, x in enumerate(column, start))
+
+
+def _folder_groups(files: list[Path]) -> Column | None:
+    """Each photo's folder, if the folders could be people."""
+    folders = [str(path.parent) for path in files]
+    return folders if 1 < len(set(folders)) < len(set(files)) else None
+
+
+def _could_be_people(column: Column, folders: Column | None) -> bool:
+    """It follows the folders, or has more words than `train`, `val` and `test` would be."""
+    if column[0] and not is_number(column[0]) and len(set(column)) > 3:
+        return True
+    return bool(folders and _same_groups(column, folders))
 
 
 class _Columns:
@@ -125,15 +150,12 @@ class _Columns:
 
     def labels(self, files: list[Path], chosen: str | None) -> Column:
         if chosen is not None:
-            column = self[self._chosen(chosen)]
+            index = self._chosen(chosen)
+            column = self._folders(files) if index == self.at else self[index]
         elif self.width == 1 and len(self.titles) < 2:
             column = self._folders(files)
         elif self.width == 2 and len(self.titles) < 3:
-            column = self[1 - self.at]
-            if len(self.titles) == 2 and not PERSON_TITLE.fullmatch(
-                title := self.titles[1 - self.at]
-            ):
-                log.warning("%s: taking the column %r for the person", self.rows[0].file, title)
+            column = self._other_column(files)
         elif len(self.titles) >= self.width or (len(self.titles) > 2 and not self.spaced):
             column = self[self._by_title(files)]
         else:
@@ -170,7 +192,7 @@ class _Columns:
         folders = {x: Path(os.path.abspath(x)).parts for x in {x.parent for x in files}}  # noqa: PTH100
         shared = len(Path(os.path.commonpath([Path(*x) for x in folders.values()])).parts)
         depths = {len(parts) - shared for parts in folders.values()}
-        if depths == {0} and "/" in self.rows[0].cells[0].replace("\\", "/"):
+        if depths == {0} and "/" in self.rows[0].cells[self.at].replace("\\", "/"):
             shared -= 1
         elif min(depths) != 1:
             raise self.rows[0].error(
@@ -178,12 +200,34 @@ class _Columns:
             )
         return [folders[path.parent][shared] for path in files]
 
+    def _other_column(self, files: list[Path]) -> Column:
+        """Of two. A list of paths alone often has one more, such as the rows' numbers."""
+        index, folders = 1 - self.at, _folder_groups(files)
+        column, title = self[index], self.titles[index] if len(self.titles) == 2 else None
+        named = title is not None and PERSON_TITLE.fullmatch(title)
+        if column == [path.name for path in files]:
+            doubt = "has the files' names"
+        elif not named and (folders or title == "") and _numbers_the_rows(column):
+            doubt = "numbers the rows"
+        elif not (named or title in (None, "id")) and folders and not _same_groups(column, folders):
+            doubt = f"is called {title!r} and disagrees with the folders"
+        else:
+            if title is not None and not named:
+                log.warning("%s: taking the column %r for the person", self.rows[0].file, title)
+            return column
+        raise self._ambiguous(
+            f"column {index + 1} {doubt}, so it may be the folder in column {self.at + 1}"
+        )
+
     def _by_title(self, files: list[Path]) -> int:
         others = {i: title for i, title in enumerate(self.titles) if i != self.at}
         named = [i for i, title in others.items() if PERSON_TITLE.fullmatch(title)]
         numbered = [i for i, title in others.items() if title == "id" and not _is_counter(self[i])]
         file_names = [path.name for path in files]
         found = [index for index in named or numbered if self[index] != file_names]
+        if found:
+            namesakes = (i for i, title in others.items() if NAMESAKE_TITLE.fullmatch(title))
+            found += [index for index in namesakes if _divides(self[index], self[found[0]])]
         if not found or not all(_same_groups(self[found[0]], self[x]) for x in found[1:]):
             raise self._ambiguous(f"it may be {' or '.join(others[i] for i in found or others)}")
         return min(found, key=lambda index: is_number(self[index][0]))  # names say more
@@ -205,6 +249,11 @@ class _Columns:
         only_name = not self.spaced and all(is_number(self[x][0]) for x in others)
         if not (all(map(whole_number, column)) or (only_name and not is_number(column[0]))):
             raise self._ambiguous("there is no header")
+        folders = _folder_groups(files)
+        if not (folders and _same_groups(column, folders)):
+            for other in sorted(others):
+                if _could_be_people(self[other], folders) and not _same_groups(self[other], column):
+                    raise self._ambiguous(f"it may be column {index + 1} or {other + 1}")
         log.info("%s: taking column %d for the person.", self.rows[0].file, index + 1)
         return column
 

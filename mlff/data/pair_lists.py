@@ -45,6 +45,7 @@ def _is_header(row: Row) -> bool:
 
 
 def _pairs(
+    file: Path,
     listed: list[tuple[Path, Path]],
     same: NDArray[np.bool_],
     folds: Indices | None,
@@ -55,25 +56,36 @@ def _pairs(
         [[images.setdefault(x, len(images)) for x in pair] for pair in listed]
     ).T
     folds = _folds_of_blocks(same) if folds is None else folds
+    if folds is None:  # dealt out twice, a pair would help to choose its own threshold
+        keys = np.stack([np.minimum(first, second), np.maximum(first, second), same])
+        kept = np.sort(np.unique(keys, axis=1, return_index=True)[1])
+        if repeated := len(same) - len(kept):
+            log.warning("%s: passed over %d rows that repeat an earlier pair", file, repeated)
+        first, second, same = first[kept], second[kept], same[kept]
+        folds = dealt_folds(same)
     owners = [people[path] for path in images] if people else None
     return Pairs(list(images), first, second, same, folds, owners)
 
 
-def _folds_of_blocks(same: NDArray[np.bool_]) -> Indices:
+def _folds_of_blocks(same: NDArray[np.bool_]) -> Indices | None:
     """Five or ten like blocks, each with one kind of pair and then the other, are the folds."""
     blocks = (np.count_nonzero(same[1:] != same[:-1]) + 1) / 2
     if blocks in (5, 10) and len(same) % blocks == 0:
         rows = same.reshape(int(blocks), -1)
         if (rows == rows[0]).all():
             return np.arange(len(same)) // rows.shape[1]
-    return dealt_folds(same)
+    return None
 
 
 def _by_path(table: Table, paths: Paths) -> Pairs:
     def is_pair(row: Row) -> bool:
         return sum(map(paths.names_image, row.fields)) == 2
 
-    header, rows = table.split(is_pair, _is_header, has_misspelt_path, BY_PATH)
+    def is_header(row: Row) -> bool:
+        negated = len(row.cells) > 2 and any(map(NEGATED_TITLE.search, row.titles))
+        return _is_header(row) or (negated and not has_misspelt_path(row, row))
+
+    header, rows = table.split(is_pair, is_header, has_misspelt_path, BY_PATH)
     cells = [_with_whole_paths(row.cells) if table.spaced else row.cells for row in rows]
     at = [index for index, cell in enumerate(cells[0]) if paths.names_image(cell)]
     for row, own in zip(rows, cells, strict=True):
@@ -91,7 +103,7 @@ def _by_path(table: Table, paths: Paths) -> Pairs:
     flags = [x for x in flags if TITLE.fullmatch(titles.get(x, ""))] or flags
     if len(flags) != 1:
         raise rows[0].error(f"{BY_PATH}; if there are several, call its column 'same'")
-    if header and NEGATED_TITLE.search(title := titles.get(flags[0], "")) and "same" not in title:
+    if header and NEGATED_TITLE.search(title := titles.get(flags[0], "")) and not _says_same(title):
         raise header.error("a column that says whether the two are the same, not the opposite")
     for row, flag in zip(rows, column(flags[0]), strict=True):
         if flag not in FLAGS:
@@ -102,7 +114,12 @@ def _by_path(table: Table, paths: Paths) -> Pairs:
     # Folders are people only if they agree with the flags.
     by_folder = (same == [a.parent == b.parent for a, b in listed]).all()
     people = {path: path.parent.name for pair in listed for path in pair} if by_folder else None
-    return _pairs(listed, same, folds, people)
+    return _pairs(table.file, listed, same, folds, people)
+
+
+def _says_same(title: str) -> bool:
+    """`same or different` does, and `not same` does not."""
+    return "same" in title and not re.search(r"\bno[nt] ?(the )?same", title)
 
 
 def _with_whole_paths(cells: list[str]) -> list[str]:
@@ -176,7 +193,7 @@ def _by_name(table: Table, folder: Path) -> Pairs:
             raise header.error(f"counts that fit the {len(rows)} pairs below")
         if count and count[0] > 1:
             folds = np.arange(len(rows)) // (2 * each)
-    return _pairs(listed, same, folds, people)
+    return _pairs(table.file, listed, same, folds, people)
 
 
 def _numbered_photos(

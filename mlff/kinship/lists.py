@@ -29,6 +29,10 @@ def read_list(file: Path) -> list[tuple[Path, Path, str]]:
         return len(row.fields) > 1 and any(_roles(row)) and not has_misspelt_path(row, row)
 
     header, rows = table.split(is_data, is_header, has_misspelt_path, EXPECTED)
+    for row in rows:
+        # Another column might say that a pair is not kin, so it cannot be passed over.
+        if len(row.fields) != 2:
+            raise row.error(EXPECTED)
     roles = _roles(header) if header else []
     if table.spaced:  # a title of several words became several cells
         roles = [role for role in roles if role] if len(roles) > 2 else roles
@@ -41,9 +45,6 @@ def read_list(file: Path) -> list[tuple[Path, Path, str]]:
         log.warning("%s: no header names them, so taking the parent to be the first column.", file)
     pairs = []
     for row in rows:
-        # Another column might say that a pair is not kin, so it cannot be passed over.
-        if len(row.fields) != 2:
-            raise row.error(EXPECTED)
         parent, child = map(paths, row.fields[::order])
         pairs.append((parent, child, "parent-child"))
     return pairs

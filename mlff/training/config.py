@@ -14,6 +14,7 @@ from .settings import Resolved, Settings, check_names
 VERSION = 2
 HEADING = "# MLFF run, format version {}\n"
 FILES = "people", "weights", "detector"
+SELECTING = "people", "label_column"  # a checkpoint knows whether they give its photos and people
 MACHINES = "device", "precision", "workers"  # unless they were given, they follow the machine
 # Version 1 has no heading, and has these as comments whether they were given or chosen.
 VERSION1 = re.compile(
@@ -83,6 +84,7 @@ def resumed(saved: dict[str, Any], given: dict[str, Any], started: bool) -> dict
         if name == "weights" and started and before and Path(before).name == Path(value).name:
             continue  # they may have moved, and are not read again
         free = Settings.__dataclass_fields__[name].metadata["free"]
+        free |= started and name in SELECTING
         if not free and value != before and (started or before is not None):
             raise MlffError(f"{name}: got {value!r}, but the run to resume has {before!r}")
         merged[name] = value

@@ -33,7 +33,15 @@ from .folder import RunFolder
 from .loop import run_steps
 from .recipe import backend_of, resolve
 from .settings import Resolved, Settings, check_names
-from .split import Split, SplitRecord, check_enough, new_split, recorded_split, version1_split
+from .split import (
+    Split,
+    SplitRecord,
+    check_enough,
+    new_split,
+    recorded_people,
+    recorded_split,
+    version1_split,
+)
 from .trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -106,12 +114,10 @@ class _Run:
             record = SplitRecord.load(folder.split)
             if record.checksum() != progress.data:
                 raise MlffError(f"{folder.split}: this is from another run")
-        self.settings, self.loader = self._load(
-            data, record.from_version1 if record else bool(progress)
-        )
+        self.settings, self.loader = self._load(data, record)
         self.pictures = self.loader.picture_digests()
         self.split = self._split(record)
-        self.training = self.split.training
+        self.training, self.tested = self.split.training, self.split.tested(self.pictures)
         frozen_head = progress.frozen_head if progress else None
         self.trainer = Trainer(self.settings, self.training.labels, cluster, frozen_head)
         self.first = progress.step if progress else 0
@@ -123,8 +129,9 @@ class _Run:
                     f"{path}: this run is not finished, and would replace this; move it"
                 )
 
-    def _load(self, data: StrPath | Faces, version1: bool) -> tuple[Resolved, Loader]:
+    def _load(self, data: StrPath | Faces, record: SplitRecord | None) -> tuple[Resolved, Loader]:
         given, device = self.given, self.cluster.device
+        version1 = record.from_version1 if record else bool(self.progress)
         faces = (
             data
             if isinstance(data, Faces)
@@ -132,7 +139,7 @@ class _Run:
         )
         faces = faces if version1 else faces.merge_spellings()
         if given.people:
-            faces = keep_people(faces, given.people)
+            faces = self._listed_people(faces, given.people, record)
         check_enough(faces)
         # The defaults follow the photos that are listed; the real split waits for their content.
         settings = resolve(
@@ -143,6 +150,16 @@ class _Run:
         return settings, Loader(
             faces, settings.size, settings.workers, detector, device.type == "cuda"
         )
+
+    def _listed_people(self, faces: Faces, file: str, record: SplitRecord | None) -> Faces:
+        """A run that has begun can do without the file, if it is gone or has their old names."""
+        try:
+            return keep_people(faces, file)
+        except (MlffError, OSError):
+            if not record or not len(found := recorded_people(faces, self._digests(faces), record)):
+                raise
+        log.warning("%s no longer lists the run's people, so finding them by their photos.", file)
+        return found
 
     def _digests(self, faces: Faces) -> Digests:
         """Each process reads its share of the files."""
@@ -170,7 +187,7 @@ class _Run:
         log.info(
             "Training %s on %s: %d photos of %d people, %d held out; %s back end, %s.",
             *(settings.method, settings.backbone, len(training), len(training.people)),
-            *(len(self.split.held_out), backend_of(settings), settings.precision),
+            *(len(self.tested), backend_of(settings), settings.precision),
         )
         if self.progress:
             log.info("Resuming from step %d of %d.", self.first, trainer.steps)
@@ -204,7 +221,7 @@ class _Run:
             model.save(folder.model)
         if folder.metrics.exists():
             return self._recorded_result()
-        tested = held_out_accuracy(model, self.loader, self.split.held_out)
+        tested = held_out_accuracy(model, self.loader, self.tested)
         result = TrainingResult(
             accuracy=tested.accuracy if tested else None,
             held_out_photos=tested.photos if tested else 0,

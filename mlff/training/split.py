@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
-from ..data.content import UNREADABLE, Digests, digest
+from ..data.content import UNREADABLE, Digests, digest, first_alike, joined
 from ..data.faces import Faces, Files, Indices
 from ..data.images import FORMATS
 from ..errors import MlffError
@@ -60,11 +60,14 @@ class Split:
     def training(self) -> Faces:
         return self.faces.take(~self.record.held)
 
-    @property
-    def held_out(self) -> Faces:
-        """Without copies of training photos, which only a version 1 run can have there."""
-        digests, held = self.record.digests, self.record.held
-        return self.faces.take(held & (~np.isin(digests, digests[~held]) | (digests == UNREADABLE)))
+    def tested(self, pictures: Digests | None) -> Faces:
+        """Each held-out photo once, and no copy of a training photo, which a version 1 run can
+        have there. `pictures` are the digests of the data's pictures, if those are known."""
+        own = None if pictures is None else pictures[self.order]
+        first, held = first_alike(joined(self.record.digests, own)), self.record.held
+        return self.faces.take(
+            held & (first == np.arange(len(first))) & ~np.isin(first, first[~held])
+        )
 
 
 def check_enough(faces: Faces) -> None:
@@ -77,14 +80,21 @@ def check_enough(faces: Faces) -> None:
 def new_split(
     faces: Faces, digests: Digests, pictures: Digests | None, settings: Settings
 ) -> Split:
-    """Copies are found by their `pictures` if those are known, or else by their files."""
+    """Copies are found by their files, and by their `pictures` if those are known."""
     check_enough(faces)
-    content = digests if pictures is None else pictures
+    content = joined(digests, pictures)
     faces.find_copies(content, "each stays on the same side of the split as its original")
     held = faces.held_out(settings.holdout, settings.seed, content)
     return Split(
         faces, np.arange(len(faces)), SplitRecord(digests, faces.labels, held, digests[:0], False)
     )
+
+
+def recorded_people(faces: Faces, digests: Digests, record: SplitRecord) -> Faces:
+    """Those of whose photos most are the run's."""
+    own = np.isin(digests, record.digests) & (digests != UNREADABLE)
+    kept = 2 * np.bincount(faces.labels, own) > np.bincount(faces.labels, digests != UNREADABLE)
+    return faces.take(kept[faces.labels]).compact()
 
 
 def recorded_split(faces: Faces, digests: Digests, record: SplitRecord, run: Path) -> Split:
@@ -131,7 +141,9 @@ def version1_split(
         order = np.array(
             [i for i in order.tolist() if _version1_could_turn(faces.name(i))], np.int64
         )
-    raise MlffError(f"{run}: {OTHER_PHOTOS}")
+    raise MlffError(
+        f"{run}: {OTHER_PHOTOS}, or on these under other names, which a version 1 run cannot tell"
+    )
 
 
 def _version1_could_turn(path: str) -> bool:

@@ -10,6 +10,7 @@ from PIL import Image
 import mlff
 from mlff.data import loading
 from mlff.data.alignment import Detector
+from mlff.data.content import Origin, file_digest
 from mlff.kinship.datasets import open_pairs
 
 from .support import TINY, flags
@@ -51,7 +52,7 @@ def test_calibration_and_pairs_know_renamed_people(model, people, strangers, tmp
     folder = renamed(people, shutil.copytree(strangers, tmp_path / "all"), lambda x: f"new{x[-1]}")
     assert mlff.calibrate(model, folder, 0.01).people == 20
     a, c = (min(folder.glob(f"{name}/*")) for name in ("new0", "synthetic-1-000"))
-    rows = [f"{a},{x},1\n{a},{c},0\n" for x in folder.glob("new0/*")]
+    rows = [f"{a},{x},1\n{x},{c},0\n" for x in folder.glob("new0/*")]
     (tmp_path / "pairs.csv").write_text("".join(rows))
     result = mlff.evaluate(model, folder, pairs=tmp_path / "pairs.csv")
     assert result.verification.overlap == "trained on 1 of these 2 people"
@@ -80,7 +81,7 @@ def test_copies_do_not_leak_into_the_held_out_photos(cli, people, tmp_path, monk
     folder = with_copies(people, tmp_path / "people")
     result = cli("train", folder, "--out", tmp_path / "run", *flags(epochs=1, workers=0))
     assert "56 photos are copies of other photos" in cli.messages
-    assert (result["training_photos"], result["held_out_photos"]) == (84, 28)
+    assert (result["training_photos"], result["held_out_photos"]) == (84, 14)
     assert (
         len(np.intersect1d(mlff.load(tmp_path / "run").photos, mlff.open_faces(people).digests()))
         == 42
@@ -141,3 +142,15 @@ def test_numbers_with_no_known_photo_need_a_task(people, strangers, tmp_path):
         mlff.evaluate(model, others)
     assert mlff.evaluate(model, others, task="closed").closed_set.photos == 7 * 4
     assert mlff.evaluate(model, others, task="open").verification.overlap == "overlap unknown"
+
+
+def test_a_photo_its_crop_and_that_crop_saved_again_are_one(people, tmp_path, caplog):
+    folder = shutil.copytree(people, tmp_path / "people")
+    for path in sorted(folder.glob("*/*")):
+        crop = Image.fromarray(mlff.read_image(path)[1:-1, 1:-1])
+        origin = Origin(file_digest(path.read_bytes()), 1)
+        crop.save(path.with_stem(f"crop{path.stem}"), pnginfo=origin.chunk())
+        crop.save(path.with_name(f"again{path.stem}.bmp"))
+    result = mlff.train(folder, tmp_path / "run", **TINY | {"epochs": 1})
+    assert (result.training_photos, result.held_out_photos) == (3 * 42, 14)
+    assert "112 photos are copies" in caplog.text

@@ -225,3 +225,26 @@ def test_two_ranks_resume_on_one_and_three(people, tmp_path):
         result = json.loads(finish(start(*command, run, ranks=ranks)))
         assert result["resumed_from_step"] == step < result["steps"]
         assert result["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("change", ["list gone", "list moved", "people renamed"])
+def test_run_on_some_people_outlives_their_list(people, tmp_path, change):
+    folder, file = shutil.copytree(people, tmp_path / "people"), tmp_path / "p.txt"
+    file.write_text("synthetic-0-001\nsynthetic-0-004\nsynthetic-0-005\n")
+    mlff.train(folder, tmp_path / "whole", **TINY | {"epochs": 5}, people=file)
+    run, given = stopped_run(folder, tmp_path / "run", epochs=5, people=file), {}
+    (tmp_path / "others.txt").write_text("synthetic-0-001\nsynthetic-0-002\n")
+    with pytest.raises(mlff.MlffError, match="started on other photos"):
+        mlff.train(folder, run, resume=True, people=tmp_path / "others.txt")
+    if change == "list gone":
+        file.unlink()
+    elif change == "list moved":
+        given["people"] = file.rename(tmp_path / "q.txt")
+    else:
+        for person in list(folder.iterdir()):
+            person.rename(folder / f"x{person.name}")
+    assert mlff.train(folder, run, resume=True, **given).resumed_from_step == 3
+    ends = weights(run), weights(tmp_path / "whole")
+    torch.testing.assert_close(
+        *({k: x[k] for k in x if k != "people"} for x in ends), rtol=0, atol=0
+    )

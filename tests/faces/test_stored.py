@@ -20,6 +20,7 @@ from safetensors.torch import load_file, save_file
 
 import mlff
 from mlff import kinship
+from mlff.data.content import Origin
 from mlff.data.synthetic import synthetic_faces
 from mlff.training.split import SplitRecord
 
@@ -133,6 +134,16 @@ def test_version_1_run_keeps_the_split_that_it_began_with(version1, people, tmp_
         result = mlff.train(folder, run, resume=True)
         assert (result.resumed_from_step, result.people, result.held_out_photos) == (step, 7, 12)
     assert (SplitRecord.load(run / "checkpoints/split.safetensors").held == held).all()
+
+
+def test_version_1_run_resumes_after_its_crops_are_aligned_again(version1, people, tmp_path):
+    folder = shutil.copytree(people, tmp_path / "crops")
+    digests = version1_digests(mlff.open_faces(folder).split(0.25, 0)[0])
+    change_progress(version1, data=hashlib.sha256(digests).hexdigest())
+    for number, path in enumerate(sorted(folder.glob("*/*")), 1):
+        Image.fromarray(mlff.read_image(path)).save(path, pnginfo=Origin(number, -7).chunk())
+    result = mlff.train(folder, version1 / "run", resume=True)
+    assert (result.resumed_from_step, result.held_out_photos) == (3, 14)
 
 
 def test_damaged_version_1_checkpoint(version1):

@@ -111,6 +111,16 @@ def test_names_with_spaces(tmp_path, saved, text):
         ("path,class,person\n1.png,x,Al\n2.png,x,Bo", "it may be class or person"),
         ("path,name,class\nAl.png,Al,staff\nBo.png,Bo,staff", "it may be name or class"),
         ("id,path,who\n1,1.png,Al\n2,2.png,Al", "it may be id or who"),
+        (",path\n0,a/1.jpg\n1,b/1.jpg", "column 1 numbers the rows"),
+        ("id,path\n1,a/1.jpg\n2,a/2.jpg\n3,b/1.jpg", "column 1 numbers the rows"),
+        ("0 a/1.jpg\n1 a/2.jpg\n2 b/1.jpg", "column 1 numbers the rows"),
+        ("name,path\n1.jpg,a/1.jpg\n1.jpg,b/1.jpg", "column 1 has the files' names"),
+        ("path,split\na/1.jpg,train\na/2.jpg,test\nb/1.jpg,train", "is called 'split'"),
+        ("a/1.jpg,34,Ann\na/2.jpg,35,Ann\nb/1.jpg,34,Bo", "it may be column 2 or 3"),
+        ("a/1.jpg 0 7\na/2.jpg 1 7\nb/1.jpg 0 8", "it may be column 2 or 3"),
+        ("1.jpg,34,Al\n2.jpg,34,Bo\n3.jpg,35,Cy\n4.jpg,36,Di", "it may be column 2 or 3"),
+        ("path,name,surname\n1.jpg,Al,Li\n2.jpg,Al,Li\n3.jpg,Al,Wu", "it may be name or surname"),
+        ("path,name,id\n1.jpg,Al,7\n2.jpg,Al,7\n3.jpg,Al,8", "it may be name or id"),
         ("path,label,age\n1.png,,30", "line 2"),
         ("1.png,a\n1.png,b", "the label that this image has above"),
         ("a/1.jgp,Ann\nb/1.jpg,Bo", "line 1: got 'a/1.jgp,Ann'"),
@@ -139,6 +149,17 @@ def test_choosing_the_column(cli, saved, people, tmp_path):
     assert cli("train", file, "--out", run, *flags(label_column="person"))["people"] == 7
     assert cli("eval", run, file, "--label-column=3")["closed_set"]["photos"] == 14
     cli("eval", run, file, "--label-column=age", fails="expected one of path, class, person")
+
+
+def test_choosing_the_paths_makes_their_folders_the_people(saved):
+    file = saved(",path\n0,a/1.jpg\n1,a/2.jpg\n2,b/1.jpg")
+    assert names(mlff.open_faces(file, label_column="path")) == ["a", "a", "b"]
+    assert names(mlff.open_faces(file, label_column=1)) == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize("text", ["a/1.jpg 0\nb/1.jpg 1", "id,path\n0,1.jpg\n1,2.jpg"])
+def test_one_photo_for_each_numbered_person(saved, text):
+    assert names(mlff.open_faces(saved(text))) == ["0", "1"]
 
 
 def test_every_row_is_used_or_reported(tmp_path, saved, caplog):
@@ -248,6 +269,14 @@ def test_variants_of_pair_files(tmp_path, saved, separator, style):
             assert pairs.people == ["Al", "Al", "Bo"]
 
 
+def test_a_repeated_pair_is_dealt_once(tmp_path, saved, caplog):
+    pairs = read_pairs(
+        saved("a.jpg b.jpg 1\na.jpg c.jpg 0\nb.jpg a.jpg 1\na.jpg c.jpg 0"), tmp_path
+    )
+    assert listed(pairs, tmp_path) == [("a.jpg", "b.jpg", True), ("a.jpg", "c.jpg", False)]
+    assert pairs.folds.tolist() == [0, 0] and "2 rows that repeat" in caplog.text
+
+
 def test_photos_without_numbers_are_counted(tmp_path, saved, caplog):
     touch(tmp_path, "Al B/x.jpg", "Al B/y.jpg")
     pairs = read_pairs(saved("Al B 2 1"), tmp_path)
@@ -276,6 +305,8 @@ def test_ten_blocks_are_the_folds(tmp_path, saved, header, kinds):
         ("a.jpg,b.jgp,1\na.jpg,b.jpg,0", "line 1"),
         ("a.jpg,b.jpg,1,0", "call its column 'same'"),
         ("img1,img2,different\na.jpg,b.jpg,1", "not the opposite"),
+        ("left,right,is_different\na.jpg,b.jpg,1", "not the opposite"),
+        ("img1,img2,not_same\na.jpg,b.jpg,1", "not the opposite"),
     ],
 )
 def test_ambiguous_pair_files(tmp_path, saved, text, cause):
@@ -306,3 +337,9 @@ def test_kinship_headers_that_do_not_say(saved, caplog):
     assert "taking the parent to be the first column" in caplog.text
     with pytest.raises(mlff.MlffError, match="which is the parent and which the child"):
         read_list(saved("father,mother\na.jpg,b.jpg"))
+
+
+def test_kinship_list_with_a_third_column(saved, caplog):
+    with pytest.raises(mlff.MlffError, match="and nothing else"):
+        read_list(saved("parent,child,kin\na.jpg,b.jpg,0"))
+    assert "no header" not in caplog.text
