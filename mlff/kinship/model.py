@@ -82,7 +82,7 @@ def train(
         pairs = open_pairs(data, Detector(detector), grey_ub=face_model is None, seed=seed)
         features = describe(pairs.crops, recipe, face_model)
         validation = cross_validate(recipe, features, pairs, share_cores)
-        scorer = fit(recipe, features, pairs, pairs.kin)
+        scorer = fit(recipe, features, pairs, pairs.kin, share_cores)
     return KinshipModel(
         scorer,
         pairs.style,

@@ -1,6 +1,7 @@
 """The radial basis function network: one for each patch, all trained side by side."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -31,7 +32,9 @@ class Rbfn:
         return torch.baddbmm(self.bias, torch.exp(-self.log_beta.exp() * distances), self.weight)
 
     @classmethod
-    def fit(cls, x: Tensor, y: Tensor, units: int) -> Self:
+    def fit(
+        cls, x: Tensor, y: Tensor, units: int, between_steps: Callable[[], None] = lambda: None
+    ) -> Self:
         """Centres by k-means; then β, w and w₀ by stochastic gradient descent on the squared error.
 
         The descent starts from the ridge solution for the first widths, and has the same penalty.
@@ -49,10 +52,16 @@ class Rbfn:
         weight = torch.linalg.solve(covariance, activity.mT @ y / count).contiguous()
         bias = y.mean(1, keepdim=True) - mean @ weight
         network = cls(centres, torch.full_like(mean, beta.log().item()), weight, bias)
-        return network._descend(distances, y, penalty.item(), mean, generator)
+        return network._descend(distances, y, penalty.item(), mean, generator, between_steps)
 
     def _descend(
-        self, distances: Tensor, y: Tensor, penalty: float, mean: Tensor, generator: torch.Generator
+        self,
+        distances: Tensor,
+        y: Tensor,
+        penalty: float,
+        mean: Tensor,
+        generator: torch.Generator,
+        between_steps: Callable[[], None],
     ) -> Self:
         """`mean` is the units' mean activity."""
         learned = [x.requires_grad_() for x in (self.log_beta, self.weight, self.bias)]
@@ -68,6 +77,7 @@ class Rbfn:
         y = y.contiguous()
         with torch.enable_grad():
             for batch in torch.randint(y.shape[1], (STEPS, BATCH), generator=generator):
+                between_steps()
                 predicted = self._read_out(distances.index_select(1, batch))
                 (mse_loss(predicted, y.index_select(1, batch), reduction="sum") / BATCH).backward()
                 optimizer.step()

@@ -1,5 +1,6 @@
 """A recipe fitted to parent-child pairs. It sees no pair that is not kin."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -23,7 +24,13 @@ class Scorer:
     network: Rbfn | None
 
     @classmethod
-    def fit(cls, recipe: Recipe, parents: Tensor, children: Tensor) -> Self:
+    def fit(
+        cls,
+        recipe: Recipe,
+        parents: Tensor,
+        children: Tensor,
+        between_steps: Callable[[], None] = lambda: None,
+    ) -> Self:
         faces = _by_patch(torch.cat([parents, children]))
         mean, whitening = faces.mean(1, keepdim=True) * recipe.centred, None
         if recipe.whitened:
@@ -42,7 +49,10 @@ class Scorer:
         if recipe.mirrored:
             x, y = torch.cat([x, y], 1), torch.cat([y, x], 1)
         return cls(
-            recipe, mean, whitening, Rbfn.fit(x, y.lerp(x, recipe.own_share), recipe.centres)
+            recipe,
+            mean,
+            whitening,
+            Rbfn.fit(x, y.lerp(x, recipe.own_share), recipe.centres, between_steps),
         )
 
     def _transform(self, features: Tensor) -> Tensor:

@@ -58,16 +58,25 @@ class Validation:
         )
 
 
-def fit(recipe: Recipe, features: Tensor, pairs: KinPairs, chosen: Flags) -> Scorer:
+def fit(
+    recipe: Recipe,
+    features: Tensor,
+    pairs: KinPairs,
+    chosen: Flags,
+    between_steps: Callable[[], None] = lambda: None,
+) -> Scorer:
+    between_steps()
     chosen = chosen & pairs.kin
-    return Scorer.fit(recipe, features[pairs.parent[chosen]], features[pairs.child[chosen]])
+    return Scorer.fit(
+        recipe, features[pairs.parent[chosen]], features[pairs.child[chosen]], between_steps
+    )
 
 
 def cross_validate(
     recipe: Recipe,
     features: Tensor,
     pairs: KinPairs,
-    between_fits: Callable[[], None] = lambda: None,
+    between_steps: Callable[[], None] = lambda: None,
 ) -> Validation:
     """A fold's threshold comes from the other four, each scored by a fit to the other three."""
     # scores[a, i] is pair i's, by the model that saw neither fold a nor the pair's own.
@@ -77,8 +86,13 @@ def cross_validate(
         [everyone] if recipe.pooled else [pairs.relation == x for x in np.unique(pairs.relation)]
     ):
         for a, b in [*combinations(range(FOLDS), 2), *((a, a) for a in range(FOLDS))]:
-            between_fits()
-            scorer = fit(recipe, features, pairs, group & (pairs.fold != a) & (pairs.fold != b))
+            scorer = fit(
+                recipe,
+                features,
+                pairs,
+                group & (pairs.fold != a) & (pairs.fold != b),
+                between_steps,
+            )
             for unseen, own in {(a, b), (b, a)}:
                 test = group & (pairs.fold == own)
                 scores[unseen, test] = scorer(

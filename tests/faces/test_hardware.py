@@ -13,6 +13,7 @@ import mlff
 from mlff import cores, kinship, process
 from mlff.data import loading
 from mlff.data.synthetic import synthetic_faces
+from mlff.kinship import rbfn
 from mlff.training import optimizers
 from mlff.training.muon import Muon
 from mlff.training.trainer import Trainer
@@ -67,6 +68,13 @@ def test_embedding_and_kinship_give_way_too(model, people, families, monkeypatch
     model.embed(mlff.open_faces(people).photos())
     kinship.train(families, "paper")
     assert (during, torch.get_num_threads()) == ([1] * 17, before)
+
+
+def test_kinship_can_give_way_at_every_step_of_a_fit():
+    pytest.importorskip("sklearn")
+    x, calls = torch.randn(1, 20, 4), []
+    rbfn.Rbfn.fit(x, x, 3, lambda: calls.append(None))
+    assert len(calls) == rbfn.STEPS
 
 
 @pytest.mark.parametrize("shape", [(24, 27), (40, 9)])

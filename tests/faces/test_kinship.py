@@ -48,8 +48,8 @@ def test_nothing_is_learned_from_the_test_fold_or_from_negatives(families, monke
     features, test = describe(pairs.crops, recipe)[:, :, :6], pairs.fold == 2
     fit, fitted = validation.fit, []
 
-    def recording(recipe, features, pairs, chosen):
-        scorer = fit(recipe, features, pairs, chosen)
+    def recording(recipe, features, pairs, chosen, between_steps):
+        scorer = fit(recipe, features, pairs, chosen, between_steps)
         if (chosen == ~test).all():
             fitted.append(scorer.tensors())
         return scorer
