@@ -3,10 +3,10 @@
 from . import reference
 from .backends import available_backends
 from .nn import MarginLoss, SubspaceFusion
-from .ops.fusion import subspace_fuse
-from .ops.margin import margin_loss, mlff_loss
-from .ops.ranking import top_classes
-from .ops.rows import center_weights
+from .ops.center_weights.op import center_weights
+from .ops.margin_loss.op import margin_loss, mlff_loss
+from .ops.subspace_fuse.op import subspace_fuse
+from .ops.top_classes.op import top_classes
 
 __all__ = [
     "MarginLoss",

@@ -5,10 +5,10 @@ import importlib.util
 import os
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
-# In the order that "auto" prefers them. It never reaches "cuda": no measurement on a GPU has yet
-# shown shapes on which that is right and faster.
-BACKENDS = ("cpu", "triton", "reference", "cuda")
+BACKENDS = ("cpu", "triton", "cuda", "torch", "reference")
+GPU_KERNELS = ("triton", "cuda")
 GPU_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
@@ -44,23 +44,30 @@ def _obstacle(backend: str, device: torch.device, dtype: torch.dtype) -> str | N
         if not HAS_CUDA_MODULE:
             return "nvcc was not found when the package was built"
         return _gpu_obstacle(device, dtype)
+    if backend == "torch" and device.type == "meta":
+        return "it needs tensors that hold values"
     return None
 
 
 def available_backends(
     device: torch.device | str = "cpu", dtype: torch.dtype = torch.float32
 ) -> list[str]:
-    """The back ends that can serve tensors of this device and dtype, best first."""
+    """The back ends that can serve tensors of this device and dtype, our kernels first."""
     return [name for name in BACKENDS if _obstacle(name, torch.device(device), dtype) is None]
+
+
+def check_name(backend: str, offered: tuple[str, ...]) -> None:
+    if backend != "auto" and backend not in offered:
+        raise ValueError(f"backend: got {backend!r}, expected 'auto' or one of {offered}")
 
 
 def _choose(
     backend: str, device: torch.device, dtype: torch.dtype, offered: tuple[str, ...]
 ) -> str:
     if backend == "auto":
-        return next(name for name in offered if _obstacle(name, device, dtype) is None)
-    if backend not in offered:
-        raise ValueError(f"backend: got {backend!r}, expected 'auto' or one of {offered}")
+        first = next(name for name in offered if _obstacle(name, device, dtype) is None)
+        return "auto" if first in GPU_KERNELS else first
+    check_name(backend, offered)
     if obstacle := _obstacle(backend, device, dtype):
         raise ValueError(f"backend {backend!r} cannot serve {dtype} on {device}: {obstacle}")
     return backend
@@ -70,9 +77,12 @@ _remembered_choice = functools.cache(_choose)
 
 
 def choose_backend(
-    backend: str, device: torch.device, dtype: torch.dtype, offered: tuple[str, ...] = BACKENDS
+    backend: str, device: torch.device, dtype: torch.dtype, offered: tuple[str, ...]
 ) -> str:
-    """Resolves "auto" among those an operator offers; checks a back end that was named."""
-    if torch.compiler.is_compiling():  # it warns about cached functions
+    """Checks a back end that was named, and resolves "auto" among those that an operator offers.
+
+    Where our GPU kernels could serve, "auto" stays: ops/choosing.py tries them on the card.
+    """
+    if is_dynamo_compiling():  # it warns about cached functions
         return _choose(backend, device, dtype, offered)
     return _remembered_choice(backend, device, dtype, offered)

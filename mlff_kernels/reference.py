@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, softplus
+from torch.nn.functional import cross_entropy
+
+from .loss_options import LossOptions, check_terms, loss_options
+from .margins import Margin, Outside, Term, margin_of
 
 TINY_NORM = 1e-12
 
@@ -38,41 +40,84 @@ def normalize(x: Tensor) -> Tensor:
     return x / lengths(x)
 
 
+def widened(dtype: torch.dtype) -> torch.dtype:
+    """Float32 at least: losses are never computed in half precision."""
+    return dtype if dtype is torch.float64 else torch.float32
+
+
 def widen(x: Tensor) -> Tensor:
-    """In float32 at least: losses are never computed in half precision."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+    return x.to(widened(x.dtype))
 
 
-def with_margin(cosine: Tensor, margin: float, kind: str) -> Tensor:
-    """The true class's score: cos θ - m, or cos(θ + m)."""
-    if kind == "additive":
-        return cosine - margin
+def cosines(features: Tensor, class_weight: Tensor) -> Tensor:
+    """CF: features [..., d], class_weight [C, d] -> [..., C]."""
+    return widen(normalize(features) @ normalize(class_weight).T)
+
+
+def with_margin(cosine: Tensor, margin: Margin) -> Tensor:
+    """The true class's score, cos(multiplier·θ + angle) − shift, for cosines [..., B]."""
+    multiplier, angle, shift, outside = margin
+    if outside == Outside.NO_ANGLE:
+        return cosine - (angle + shift)
     sine = (1 - cosine.square()).clamp_min(1e-24).sqrt()  # the root has no gradient at 0
-    turned = cosine * math.cos(margin) - sine * math.sin(margin)
-    # Past θ + m = π, cos(θ + m) would rise again.
-    return torch.where(cosine >= -math.cos(margin), turned, cosine - margin * math.sin(margin))
+    theta = torch.atan2(sine, cosine)
+    # As cos(θ + turn), which does not lose the cosine's precision on the way through θ.
+    turn = (multiplier - 1) * theta + angle
+    score = cosine * turn.cos() - sine * turn.sin()
+    if outside == Outside.CLAMPED:
+        score = score.masked_fill(theta + turn > math.pi, -1).masked_fill(theta + turn < 0, 1)
+    if outside == Outside.LINEAR:
+        score = torch.where(theta + turn > math.pi, cosine - turn * turn.sin(), score)
+    return score - shift
 
 
-def reduce(losses: Tensor, counted: Tensor, reduction: str) -> Tensor:
-    if reduction == "none":
-        return losses
-    return losses.sum() / counted.sum() if reduction == "mean" else losses.sum()
-
-
-class LossOptions(NamedTuple):
-    scale: float
-    margin: float
-    kind: str
-    reduction: str
-    ignore_index: int
+def margin_logits(scores: Tensor, labels: Tensor, options: LossOptions) -> Tensor:
+    """Equation 11's logits, for scores [B, C] or [B, rows, C]. An ignored label gets no margin."""
+    ignored = labels == options.ignore_index
+    own = labels.masked_fill(ignored, 0).view(-1, *[1] * (scores.ndim - 1))
+    own = own.expand(*scores.shape[:-1], 1)
+    target = scores.gather(-1, own).movedim(0, -1)
+    target = torch.where(ignored, target, with_margin(target, options.margin))
+    return options.scale * scores.scatter(-1, own, target.movedim(-1, 0).to(scores.dtype))
 
 
 def _margin_softmax(scores: Tensor, labels: Tensor, options: LossOptions) -> Tensor:
-    """Equation 11, on scores [B, C]."""
-    scale, margin, kind, reduction, ignore_index = options
-    own = labels.masked_fill(labels == ignore_index, 0)[:, None]
-    logits = scores.scatter(1, own, with_margin(scores.gather(1, own), margin, kind))
-    return cross_entropy(scale * logits, labels, reduction=reduction, ignore_index=ignore_index)
+    """Equation 11, for scores [B, C]; or summed over the rows of [B, rows, C]."""
+    logits, rows = margin_logits(scores, labels, options), scores.shape[1]
+    if scores.ndim == 3:
+        logits, labels = logits.flatten(0, 1), labels.repeat_interleave(rows)
+    loss = cross_entropy(
+        logits,
+        labels,
+        None if options.weight is None else options.weight.to(logits.dtype),
+        ignore_index=options.ignore_index,
+        reduction=options.reduction,
+        label_smoothing=options.label_smoothing,
+    )
+    if scores.ndim == 2:
+        return loss
+    if options.reduction == "none":
+        return loss.view(scores.shape[:2]).sum(1)
+    return loss * rows if options.reduction == "mean" else loss
+
+
+def loss(
+    features: Tensor,
+    decision_center: Tensor | None,
+    class_weight: Tensor,
+    labels: Tensor,
+    options: LossOptions,
+) -> Tensor:
+    """`mlff_loss` or, with no centre, `margin_loss`."""
+    check_terms(options, features)
+    cf, labels = cosines(features, class_weight), labels.long()
+    each = _margin_softmax(cf, labels, options)
+    if decision_center is None:
+        return each
+    df = (center_weights(features, decision_center)[..., None] * cf).sum(1)
+    # DF is no cosine, so it has no angle to add a margin to.
+    additive = LossOptions(options.scale, options.margin.without_angle(), *options[2:])
+    return each + _margin_softmax(df, labels, additive)
 
 
 def margin_loss(
@@ -80,17 +125,19 @@ def margin_loss(
     class_weight: Tensor,
     labels: Tensor,
     *,
-    scale: float = 30.0,
-    margin: float = 0.35,
+    scale: Term = 30.0,
+    margin: Term | Sequence[Term] = 0.35,
     kind: str = "additive",
+    weight: Tensor | None = None,
+    label_smoothing: float = 0.0,
     reduction: str = "mean",
     ignore_index: int = -100,
 ) -> Tensor:
     """Equation 11: features [B, d], class_weight [C, d], labels [B]."""
-    cosines = widen(normalize(features) @ normalize(class_weight).T)
-    return _margin_softmax(
-        cosines, labels, LossOptions(scale, margin, kind, reduction, ignore_index)
+    options = loss_options(
+        scale, margin_of(kind, margin), weight, label_smoothing, reduction, ignore_index
     )
+    return loss(features, None, class_weight, labels, options)
 
 
 def mlff_loss(
@@ -99,74 +146,37 @@ def mlff_loss(
     class_weight: Tensor,
     labels: Tensor,
     *,
-    scale: float = 30.0,
-    margin: float = 0.35,
+    scale: Term = 30.0,
+    margin: Term | Sequence[Term] = 0.35,
     kind: str = "additive",
+    weight: Tensor | None = None,
+    label_smoothing: float = 0.0,
     reduction: str = "mean",
     ignore_index: int = -100,
 ) -> Tensor:
     """Equations 4, 5 and 11-13: features [B, n+1, d], the fused one last; decision_center [d]."""
-    cf = widen(normalize(features) @ normalize(class_weight).T)
-    df = (center_weights(features, decision_center)[..., None] * cf).sum(1)
-    repeated = labels.repeat_interleave(cf.shape[1])
-    levels = _margin_softmax(
-        cf.flatten(0, 1), repeated, LossOptions(scale, margin, kind, "none", ignore_index)
+    options = loss_options(
+        scale, margin_of(kind, margin), weight, label_smoothing, reduction, ignore_index
     )
-    # DF is no cosine, so it has no angle to add a margin to.
-    decision = _margin_softmax(
-        df, labels, LossOptions(scale, margin, "additive", "none", ignore_index)
-    )
-    return reduce(levels.view(cf.shape[:2]).sum(1) + decision, labels != ignore_index, reduction)
+    return loss(features, decision_center, class_weight, labels, options)
+
+
+def ranked_rows(features: Tensor, decision_center: Tensor | None) -> Tensor:
+    """[B, d]: the features at length 1 or, with a centre, a row whose scores are DF.
+
+    All features share one classifier, so Σ dw·CF (equation 5) is the score of Σ dw·F/|F|.
+    """
+    if decision_center is None:
+        return normalize(features)
+    wide = widen(features)
+    rows = (center_weights(wide, decision_center)[..., None] * normalize(wide)).sum(-2)
+    return rows.to(features.dtype)
 
 
 def top_classes(
     features: Tensor, class_weight: Tensor, k: int = 1, *, decision_center: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """The k best classes by cosine or, with a decision centre, by equation 5."""
-    rows = normalize(features)
-    if decision_center is not None:
-        rows = scored_rows(features, decision_center)[:, -1].to(rows.dtype)
+    rows = ranked_rows(features, decision_center)
     scores, classes = widen(rows @ normalize(class_weight).T).topk(k)
     return scores, classes
-
-
-def scored_rows(features: Tensor, center: Tensor | None = None) -> Tensor:
-    """The features at length 1. With a centre, [B, n+1, d] gets one more row, whose scores are DF:
-    all features share one classifier, so Σ dw·CF (equation 5) is the score of Σ dw·F/|F|."""
-    features = widen(features)
-    unit = normalize(features)
-    if center is None:
-        return unit
-    decision = (center_weights(features, center)[..., None] * unit).sum(-2, keepdim=True)
-    return torch.cat([unit, decision], -2)
-
-
-def class_scores(
-    rows: Tensor, class_weight: Tensor, labels: Tensor, scale: float, ignore_index: int
-) -> tuple[Tensor, Tensor]:
-    """What the loss kernels compute, for rows [R, d] that are not normalised again.
-
-    Returns each row's score for its own class (0 if ignored, NaN if there is no such class), and
-    the log-sum-exp of its scaled scores for the other classes.
-    """
-    scores = widen(rows @ normalize(class_weight.to(rows.dtype)).T)
-    is_target = labels[:, None] == torch.arange(len(class_weight), device=labels.device)
-    target = torch.where(is_target, scores, 0).sum(1)
-    others = (scale * scores).masked_fill(is_target, torch.finfo(scores.dtype).min)
-    known = is_target.any(1) | (labels == ignore_index)
-    return torch.where(known, target, torch.nan), others.logsumexp(1)
-
-
-def loss_from_scores(
-    target: Tensor, lse: Tensor, labels: Tensor, rows_each: int, options: LossOptions
-) -> Tensor:
-    """Equations 11-13 from `class_scores`. The last of a sample's several rows is DF's."""
-    scale, margin, kind, reduction, ignore_index = options
-    target, lse = (x.view(labels.shape[0], rows_each) for x in (target, lse))
-    own = with_margin(target, margin, kind)
-    if rows_each > 1 and kind != "additive":
-        own = torch.cat([own[:, :-1], target[:, -1:] - margin], 1)
-    # -log p, without forming 1 - p. Past the threshold, log(1 + eˣ) is x even in float64.
-    losses = softplus(lse.sub(own, alpha=scale), threshold=40)
-    counted = labels != ignore_index
-    return reduce(torch.where(counted, losses.sum(1), 0), counted, reduction)

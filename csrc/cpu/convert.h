@@ -8,6 +8,10 @@ namespace mlff::MLFF_ISA {
 
 enum class Bf16 : std::uint16_t {};
 enum class F16 : std::uint16_t {};
+// A cosine times kFixedOne. Rounded operands can take one a little past 1, so there is room for
+// that.
+enum class Fixed16 : std::uint16_t {};
+constexpr float kFixedOne = 32000;
 using Floats = Vec<float>;
 using Bits32 = Vec<std::uint32_t>;
 using Bits16 = Vec<std::uint16_t, kVectorBytes / 2>;
@@ -53,12 +57,24 @@ MLFF_INLINE Bits16 to_bf16(Floats v) {
 #endif
 }
 
+// Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
+MLFF_INLINE Bits16 to_fixed(Floats v) {
+  return __builtin_convertvector(Bits32(v * kFixedOne + 0x1.8p23f), Bits16);
+}
+
+MLFF_INLINE Floats from_fixed(Bits16 bits) {
+  return __builtin_convertvector(Vec<std::int32_t>(widen(bits) << 16), Floats) *
+         (0x1p-16f / kFixedOne);
+}
+
 // Up to a vector of stored values; lanes past `count` are zero.
 template <class Stored>
 MLFF_INLINE auto read(const Stored* from, Index count) {
   if constexpr (std::is_same_v<Stored, Bf16>)
     return Floats(widen(load_first<Bits16>(from, count)) << 16);
   else if constexpr (std::is_same_v<Stored, F16>) return from_f16(load_first<Bits16>(from, count));
+  else if constexpr (std::is_same_v<Stored, Fixed16>)
+    return from_fixed(load_first<Bits16>(from, count));
   else return load_first<Vec<Stored>>(from, count);
 }
 
@@ -66,6 +82,7 @@ template <class Stored, class V>
 MLFF_INLINE void write(Stored* to, V v, Index count) {
   if constexpr (std::is_same_v<Stored, Bf16>) store_first(to, to_bf16(v), count);
   else if constexpr (std::is_same_v<Stored, F16>) store_first(to, to_f16(v), count);
+  else if constexpr (std::is_same_v<Stored, Fixed16>) store_first(to, to_fixed(v), count);
   else store_first(to, v, count);
 }
 

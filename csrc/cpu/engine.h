@@ -13,6 +13,7 @@ struct FmaEngine {
   using Word = T;
   static constexpr int kDepth = 1;
   static constexpr Dtype kNative = kDtype<T>;
+  static constexpr bool kRough = false;
 
   static MLFF_INLINE Vec<T> multiply_add(Vec<T> sum, Vec<T> a, Vec<T> b) { return sum + a * b; }
 
@@ -36,6 +37,7 @@ struct Bf16Engine {
   using Word = std::uint32_t;
   static constexpr int kDepth = 2;
   static constexpr Dtype kNative = Dtype::bf16;
+  static constexpr bool kRough = true;  // its operands keep 8 bits
 
   static MLFF_INLINE Floats multiply_add(Floats sum, Bits32 a, Bits32 b) {
     return _mm512_dpbf16_ps(sum, __m512bh(a), __m512bh(b));
@@ -53,11 +55,17 @@ struct Bf16Engine {
 
   template <class Stored>
   static MLFF_INLINE Bits32 across(const Stored* from, Index count, Index rows, Index step) {
-    const auto bits = [count](const Stored* row) MLFF_LAMBDA {
-      if constexpr (std::is_same_v<Stored, Bf16>) return widen(load_first<Bits16>(row, count));
-      else return widen(to_bf16(read(row, count)));
-    };
-    return rows > 1 ? bits(from) | bits(from + step) << 16 : bits(from);
+    if constexpr (std::is_same_v<Stored, Bf16>) {
+      const Bits32 even = widen(load_first<Bits16>(from, count));
+      return rows > 1 ? even | widen(load_first<Bits16>(from + step, count)) << 16 : even;
+    } else {
+      using Halves = Vec<std::uint16_t>;
+      const Floats odd = rows > 1 ? read(from + step, count) : Floats{};
+      const Halves both = Halves(_mm512_cvtne2ps_pbh(odd, read(from, count)));
+      const Halves interleaved{0, 16, 1, 17, 2,  18, 3,  19, 4,  20, 5,  21, 6,  22, 7,  23,
+                               8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31};
+      return Bits32(_mm512_permutexvar_epi16(__m512i(interleaved), __m512i(both)));
+    }
   }
 };
 #endif

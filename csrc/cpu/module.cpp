@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "../common/keywords.h"
 #include "api.h"
 #include "workspace.h"
 
@@ -71,16 +72,16 @@ void use_instruction_set(const std::string& name) {
   throw std::invalid_argument("got '" + name + "', expected one that this CPU runs: " + names);
 }
 
-// Binds a kernel as name(addresses, sizes, options..., threads).
-template <class... Options, class Call>
+// Binds a kernel as name(keywords), a dict with `threads` and what its Call reads.
+template <class Call>
 void bind(py::module_& m, const char* name, void (*Kernels::*kernel)(const Call&, int)) {
-  m.def(
-      name,
-      [kernel](const typename Call::Addresses& addresses, const typename Call::Sizes& sizes,
-               Options... options, int threads) {
-        (active.load()->kernels->*kernel)(Call(addresses, sizes, options...), threads);
-      },
-      py::call_guard<py::gil_scoped_release>());
+  m.def(name, [kernel](const py::dict& values) {
+    const Keywords keywords(values);
+    const Call call(keywords);
+    const int threads = keywords.integer("threads");
+    const py::gil_scoped_release released;
+    (active.load()->kernels->*kernel)(call, threads);
+  });
 }
 
 }  // namespace
@@ -92,11 +93,12 @@ PYBIND11_MODULE(_cpu, m) {
   m.def("take_workspace_peak", Workspace::take_peak);
   bind(m, "fusion_forward", &Kernels::fusion_forward);
   bind(m, "fusion_backward", &Kernels::fusion_backward);
-  bind<double>(m, "scores_forward", &Kernels::scores_forward);
-  bind<double>(m, "scores_backward", &Kernels::scores_backward);
-  bind(m, "rows_forward", &Kernels::rows_forward);
-  bind(m, "rows_backward", &Kernels::rows_backward);
-  bind<double, double>(m, "cross_entropy", &Kernels::cross_entropy);
+  bind(m, "score_classes", &Kernels::score_classes);
+  bind(m, "finish_loss", &Kernels::finish_loss);
+  bind(m, "loss_forward", &Kernels::loss_forward);
+  bind(m, "loss_gradients", &Kernels::loss_gradients);
+  bind(m, "center_weights_forward", &Kernels::center_weights_forward);
+  bind(m, "center_weights_backward", &Kernels::center_weights_backward);
   bind(m, "top_classes", &Kernels::top_classes);
 }
 

@@ -1,110 +1,105 @@
-// The gradients of P = left * right, from a dP that exists only a chunk of rows at a time.
+// One thread's gradients of P = left * right, from a dP that exists only a block of rows at a time.
 #pragma once
 
 #include "product.h"
 
 namespace mlff::MLFF_ISA {
 
-// With many rows, each thread takes a run of them and sums a dRight of its own, and no thread waits
-// for another. With few, that would cost more than it saves, and the team shares each chunk.
-// Either way every sum has a fixed order, so results repeat.
 template <class E>
 class ProductGradients {
   using Real = typename E::Real;
+  using Word = typename E::Word;
 
  public:
-  // Either gradient may be absent. grad_left has contiguous rows; grad_right may be transposed.
-  ProductGradients(Workspace& workspace, int threads, const Matrix& left, const Matrix& right,
-                   const Matrix& grad_left, const Matrix& grad_right)
-      : left_(left),
-        grad_left_(grad_left),
-        // dRight = left' * dP, or its transpose dP' * left: whichever has contiguous rows.
-        flipped_(grad_right.col_step != 1),
-        grad_right_(flipped_ ? grad_right.transposed() : grad_right),
-        cols_(right.cols),
-        crews_(left.rows >= threads * most(kBlockRows, left.cols) ? threads : 1),
-        chunk_rows_(chunk_size(ceil_div(left.rows, crews_), cols_, threads / crews_)),
-        summing_(grad_right && (crews_ > 1 || left.rows > chunk_rows_)),
-        grad_p_(workspace, crews_, chunk_rows_, cols_),
-        sums_(workspace, crews_, summing_ ? grad_right_.rows : 0, grad_right_.cols),
-        to_left_(workspace, threads, right.transposed(),
-                 grad_left && left.rows > kBlockRows ? 1 : 0),
-        to_right_(
-            workspace, threads,
-            flipped_ ? left.row_range(0, chunk_rows_) : grad_p_.of(0).view(chunk_rows_, cols_),
-            grad_right ? crews_ : 0) {}
+  // dRight is added to once for each chunk of rows. Longer chunks would leave the second cache.
+  static constexpr Index kChunkBlocks = 2 + E::kDepth, kChunkRows = kChunkBlocks * kBlockRows;
 
-  // Run by the whole team. fill(rows, out) writes at most kBlockRows rows of dP, reading those
-  // rows of `source`. amend(tile) may change a tile of grad_left before it is stored.
+  // `transposed` is right'. Either gradient may be absent. If `flipped`, grad_right takes
+  // dRight' = dP' * left in place of dRight = left' * dP.
+  ProductGradients(Workspace& workspace, const Matrix& left, const Panels<E>& transposed,
+                   const Output& grad_left, const Output& grad_right, bool flipped)
+      : left_(left),
+        transposed_(transposed),
+        grad_left_(grad_left),
+        grad_right_(grad_right),
+        flipped_(flipped),
+        width_(transposed.rows()),
+        blocks_({0, left.rows}),
+        chunks_(ceil_div(blocks_.count, kChunkBlocks)),
+        chunk_rows_(grad_right
+                        ? least(left.rows, ceil_div(blocks_.count, chunks_) * blocks_.largest())
+                        : 0),
+        grad_p_(take_rows<Real>(workspace, least(left.rows, kBlockRows), width_)),
+        product_(workspace, transposed, true),
+        panels_(workspace, dense(nullptr, {}, chunk_rows_, flipped ? left.cols : width_), true),
+        strips_(take_rows<Word>(
+            workspace, (flipped ? ceil_div(width_, kBlockRows) : 1) * words<E>(chunk_rows_),
+            kBlockRows)) {}
+
+  // fill(rows, out, lookahead) writes a block of dP, and adds what it will read next to the
+  // lookahead. amend(rows, tile) may change a tile of that block of grad_left before it is stored.
   template <class Fill, class Amend>
-  void run(const Matrix& source, Fill fill, Amend amend) const {
-    fault_in(grad_left_);
-    fault_in(grad_right_);
-    to_left_.pack();
-    if (crews_ == 1) {
-      run_rows(Crew::team(), {0, left_.rows}, source, fill, amend);
-    } else {
-#pragma omp for schedule(static)
-      for (int crew = 0; crew < crews_; ++crew)
-        run_rows(Crew::alone(crew), share(left_.rows, 1, crews_, crew), source, fill, amend);
-    }
-    if (!summing_) return;
-#pragma omp for schedule(static) nowait
-    for (Index row = 0; row < grad_right_.rows; ++row) {
-      for (int crew = 1; crew < crews_; ++crew)
-        add_rows(sums_.of(crew).from(row).view(1, grad_right_.cols), sums_.of(0).from(row));
-      write_rows(grad_right_.row_range(row, 1), sums_.of(0).from(row));
+  void run(Fill fill, Amend amend) const {
+    for (Index chunk = 0; chunk < chunks_; ++chunk) {
+      const Range mine = share(blocks_.count, 1, chunks_, chunk);
+      const Index first = blocks_[mine.begin].begin;
+      Lookahead lookahead;
+      for (Index index = mine.begin; index < mine.end(); ++index) {
+        const Range rows = blocks_[index];
+        lookahead = {};
+        fill(rows, grad_p_, lookahead);
+        lookahead.add_rows(left_, rows.end(), kBlockRows);
+        if (grad_right_) pack(rows, rows.begin - first);
+        if (grad_left_)
+          product_.multiply(grad_p_.view(rows.size, width_), transposed_,
+                            grad_left_.row_range(rows), lookahead,
+                            [&](const Tile<Real>& tile) { amend(rows, tile); });
+      }
+      if (grad_right_) add_chunk({first, blocks_[mine.end() - 1].end() - first}, lookahead);
     }
   }
 
  private:
-  // Equal chunks. Long ones touch dRight less often; a thread's part of dP stays under 2 MB if it
-  // can.
-  static Index chunk_size(Index rows, Index cols, Index threads) {
-    const Index each = most(kBlockRows, least(kBlockDepth * E::kDepth, (1 << 19) / cols));
-    return round_up(ceil_div(rows, ceil_div(rows, each * threads)), kTileRows);
+  // The chunk's transposed factor lies in strips of kBlockRows columns.
+  Rows<Word> strip(Index col) const {
+    return strips_.from(flipped_ ? col / kBlockRows * words<E>(chunk_rows_) : 0);
   }
 
-  template <class Fill, class Amend>
-  void run_rows(Crew crew, Range all, const Matrix& source, Fill& fill, Amend& amend) const {
-    for (Index first = all.begin; first < all.end(); first += chunk_rows_) {
-      const Matrix left = left_.row_range(first, least(chunk_rows_, all.end() - first));
-      const Matrix grad_p = grad_p_.of(crew.number).view(left.rows, cols_);
-      const Index blocks = round_up(ceil_div(left.rows, kBlockRows), crew.size);
-      const Range mine = crew.my_share(blocks), near = share(left.rows, 1, crew.size, crew.rank);
-      for (Index block = mine.begin; block < mine.end(); ++block) {
-        const Range rows = share(left.rows, kTileRows, blocks, block);
-        if (!rows.size) continue;
-        fill(Range{first + rows.begin, rows.size}, grad_p_.of(crew.number).from(rows.begin));
-        const Matrix part = (flipped_ ? left : grad_p).row_range(rows.begin, rows.size);
-        if (grad_right_) to_right_.pack_part(crew, part, rows.begin);
-      }
-      crew.wait();
-      if (grad_left_)
-        to_left_.multiply(crew, grad_p, {grad_left_.row_range(first, left.rows)},
-                          rows_ahead(left, near.begin, near.size), kNothing, [&](Tile<Real> tile) {
-                            tile.row += first;
-                            amend(tile);
-                          });
-      const Matrix sums =
-          summing_ ? sums_.of(crew.number).view(grad_right_.rows, grad_right_.cols) : grad_right_;
-      if (grad_right_)
-        to_right_.multiply(crew, (flipped_ ? grad_p : left).transposed(), {sums, first > all.begin},
-                           rows_ahead(source, first + left.rows + near.begin, near.size), kNothing,
-                           kNothing);
-      crew.wait();
+  void pack_strip(const Matrix& part, Index row, Index col) const {
+    pack_columns<E>(part.block(0, col, part.rows, least(kBlockRows, part.cols - col)),
+                    strip(col)[words<E>(row)], strips_.step);
+  }
+
+  // Keeps a block, which is `row` rows into its chunk, for add_chunk.
+  void pack(Range rows, Index row) const {
+    const Matrix grad_p = grad_p_.view(rows.size, width_);
+    panels_.pack_part(flipped_ ? left_.row_range(rows.begin, rows.size) : grad_p, row);
+    for (Index col = 0; flipped_ && col < width_; col += kBlockRows) pack_strip(grad_p, row, col);
+  }
+
+  void add_chunk(Range chunk, Lookahead& lookahead) const {
+    const Panels<E> panels = panels_.block({0, chunk.size}, {0, panels_.cols()});
+    Output sums = grad_right_;
+    sums.add = chunk.begin > 0;
+    for (Index col = 0; col < sums.matrix.rows; col += kBlockRows) {
+      const Range rows{col, least(kBlockRows, sums.matrix.rows - col)};
+      if (!flipped_) pack_strip(left_.row_range(chunk.begin, chunk.size), 0, col);
+      product_.multiply({strip(col).data, 1, strips_.step}, rows.size, panels, sums.row_range(rows),
+                        lookahead, kNothing);
     }
   }
 
-  Matrix left_, grad_left_;
+  Matrix left_;
+  Panels<E> transposed_;
+  Output grad_left_, grad_right_;
   bool flipped_;
-  Matrix grad_right_;
-  Index cols_;
-  int crews_;
-  Index chunk_rows_;
-  bool summing_;
-  PerThread<Real> grad_p_, sums_;
-  Product<E> to_left_, to_right_;
+  Index width_;
+  Blocks blocks_;
+  Index chunks_, chunk_rows_;
+  Rows<Real> grad_p_;
+  Product<E> product_;
+  Panels<E> panels_;
+  Rows<Word> strips_;
 };
 
 }  // namespace mlff::MLFF_ISA

@@ -54,6 +54,15 @@ MLFF_INLINE void store(void* to, V v) {
   std::memcpy(to, &v, sizeof v);
 }
 
+template <class T>
+MLFF_INLINE Mask<Vec<T>> first_lanes(Index count) {
+  using M = Mask<Vec<T>>;
+  M lane{};
+  MLFF_UNROLL
+  for (int i = 0; i < kLanes<T>; ++i) lane[i] = i;
+  return lane < Element<M>(least(count, kLanes<T>));
+}
+
 // The first `count` lanes from memory and zero in the rest. Reads nothing past them.
 template <class V>
 MLFF_INLINE V load_first(const void* from, Index count) {
@@ -67,6 +76,10 @@ MLFF_INLINE V load_first(const void* from, Index count) {
   const std::uint64_t bytes = (std::uint64_t{1} << count * item) - 1;
   if constexpr (sizeof v == 64) return V(_mm512_maskz_loadu_epi8(bytes, from));
   if constexpr (sizeof v == 32) return V(_mm256_maskz_loadu_epi8(bytes, from));
+#elif defined(__AVX2__)
+  if constexpr (sizeof v == 32 && item >= 4)
+    return V(_mm256_maskload_ps(static_cast<const float*>(from),
+                                __m256i(first_lanes<float>(count * item / 4))));
 #endif
   std::memcpy(&v, from, count * item);
   return v;
@@ -80,16 +93,12 @@ MLFF_INLINE void store_first(void* to, V v, Index count) {
   const std::uint64_t bytes = (std::uint64_t{1} << count * item) - 1;
   if constexpr (sizeof v == 64) return _mm512_mask_storeu_epi8(to, bytes, __m512i(v));
   if constexpr (sizeof v == 32) return _mm256_mask_storeu_epi8(to, bytes, __m256i(v));
+#elif defined(__AVX2__)
+  if constexpr (sizeof v == 32 && item >= 4)
+    return _mm256_maskstore_ps(static_cast<float*>(to),
+                               __m256i(first_lanes<float>(count * item / 4)), __m256(v));
 #endif
   std::memcpy(to, &v, count * item);
-}
-
-template <class T>
-MLFF_INLINE Mask<Vec<T>> first_lanes(Index count) {
-  using M = Mask<Vec<T>>;
-  M lane{};
-  for (int i = 0; i < kLanes<T>; ++i) lane[i] = i;
-  return lane < Element<M>(least(count, kLanes<T>));
 }
 
 // Zero outside the mask, even where the lane holds a NaN.
@@ -195,8 +204,8 @@ MLFF_INLINE V exp_series(V r) {
 }
 
 // e^x for x that does not overflow, as 2^n * e^r with |r| <= ln(2)/2. NaN stays NaN, and what
-// would be subnormal becomes 0.
-template <class V>
+// would be subnormal becomes 0. A `Rough` result is good to 6e-5, which is enough beside bfloat16.
+template <bool Rough = false, class V>
 MLFF_INLINE V exp(V x) {
   using T = Element<V>;
   using Bits = Vec<std::make_unsigned_t<Element<Mask<V>>>>;
@@ -207,8 +216,9 @@ MLFF_INLINE V exp(V x) {
   const V biased = x * T(1.4426950408889634) + rounder;
   const V n = biased - rounder;
   // ln(2) in two parts; the first is short enough that its product with n is exact.
-  const V r = x - n * T(0.693359375) - n * T(-2.1219444005469058e-4);
-  const V result = exp_series<0, single ? 7 : 13>(r) * V(Bits(biased) << mantissa);
+  const V r = Rough ? x - n * T(0.6931471805599453)
+                    : x - n * T(0.693359375) - n * T(-2.1219444005469058e-4);
+  const V result = exp_series < 0, Rough ? 4 : single ? 7 : 13 > (r)*V(Bits(biased) << mantissa);
   return x < T(single ? -87 : -708) ? V{} : result;
 }
 

@@ -41,9 +41,10 @@ class Subspaces {
     with_bundle([&](auto size) { fuse<size>(projected, samples, scratch, fused); });
   }
 
-  // dP for up to kGroup rows, given each one's P and g. Adds to grad_centers [k*f].
-  void differentiate(Rows<Real> projected, Rows<Real> grad, Index rows, Rows<Real> grad_projected,
-                     Real* grad_centers) const {
+  // dP for up to kGroup rows, given each one's P and a pointer to its g. Adds to grad_centers
+  // [k*f].
+  void differentiate(Rows<Real> projected, const Real* const* grad, Index rows,
+                     Rows<Real> grad_projected, Real* grad_centers) const {
     with_bundle([&](auto size) {
       differentiate<size>(projected, grad, rows, grad_projected, grad_centers);
     });
@@ -80,7 +81,7 @@ class Subspaces {
   }
 
   template <int Bundle>
-  void differentiate(const Rows<Real> projected, const Rows<Real> grad, Index rows,
+  void differentiate(const Rows<Real> projected, const Real* const* grad, Index rows,
                      const Rows<Real> grad_projected, Real* grad_centers) const {
     const Index span = Bundle * f_;
     const Mask<V> owners = owners_;

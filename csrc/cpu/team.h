@@ -3,6 +3,9 @@
 
 #include <omp.h>
 
+#include <algorithm>
+#include <vector>
+
 #include "convert.h"
 #include "workspace.h"
 
@@ -26,35 +29,26 @@ inline Range share(Index total, Index unit, Index parts, Index index) {
   return {begin, least(total, units * (index + 1) / parts * unit) - begin};
 }
 
-// The threads that work on one product together: the whole team, or one thread by itself.
-// Crews that work at the same time have different numbers.
-struct Crew {
-  int number, rank, size;
-
-  static Crew team() { return {0, omp_get_thread_num(), omp_get_num_threads()}; }
-  static Crew alone(int number) { return {number, 0, 1}; }
-  Range my_share(Index tasks) const { return share(tasks, 1, size, rank); }
-  void wait() const {
-    if (size > 1) {
-#pragma omp barrier
-    }
-  }
-};
-
-// The team touches a large output, so that no two threads fault on one huge page and both clear it.
-inline void fault_in(const Matrix& output) {
-  const Index pages = output ? output.rows * output.cols * output.item_size() / kHugePage : 0;
-  if (pages < 8) return;  // malloc mostly reuses smaller blocks, which are resident
-#pragma omp single
-  prefer_huge_pages(output.data, output.rows * output.cols * output.item_size());
-#pragma omp for schedule(static)
-  for (Index page = 0; page < pages; ++page) static_cast<char*>(output.data)[page * kHugePage] = 0;
+// make(0) to make(count - 1): what each job needs, made before the threads start.
+template <class Make>
+auto make_each(Index count, Make make) {
+  std::vector<decltype(make(0))> all;
+  all.reserve(count);
+  for (Index index = 0; index < count; ++index) all.push_back(make(index));
+  return all;
 }
+
+inline void expect_fresh(const Matrix& output) { mlff::expect_fresh(output.data, output.bytes()); }
 
 template <class Real>
 Rows<Real> take_rows(Workspace& workspace, Index rows, Index cols) {
   const Index step = Rows<Real>::step_for(cols);
   return {workspace.take<Real>(rows * step), step};
+}
+
+template <class Real>
+void fill_rows(Rows<Real> to, Index rows, Real value) {
+  std::fill_n(to.data, rows * to.step, value);
 }
 
 // A matrix of one row in the compute type, with zeros up to a whole vector.
@@ -74,9 +68,7 @@ class PerThread {
 
   Rows<T> of(int thread) const { return all_.from(thread * rows_); }
   Rows<T> mine() const { return of(omp_get_thread_num()); }
-  void fill(int threads, T value) const {
-    for (Index i = 0; i < threads * rows_ * all_.step; ++i) all_.data[i] = value;
-  }
+  void fill(int threads, T value) const { fill_rows(all_, threads * rows_, value); }
   // Adds the threads' blocks in their order, so that the sum repeats.
   void write_sum(int threads, const Matrix& to) const {
     for (int thread = 1; thread < threads; ++thread)

@@ -34,16 +34,38 @@ struct Panel {
   typename E::Word* copy = nullptr;  // where a Packing tile leaves the panel for the tiles after it
 };
 
-// Memory that is needed soon. Tiles fetch it a line at a time, in the shadow of their arithmetic.
-struct Lookahead {
-  const char* next = nullptr;
-  const char* end = nullptr;
+// Runs of memory that are needed soon. Tiles fetch them a line at a time, in the shadow of their
+// arithmetic.
+class Lookahead {
+ public:
+  struct Run {
+    const char *next, *end;
+  };
+
+  void add(const void* data, Index bytes) {
+    const char* const start = static_cast<const char*>(data);
+    if (data && count_ < kRuns) runs_[count_++] = {start, start + bytes};
+  }
+  // Those of these rows that exist, if they are one run of memory.
+  void add_rows(const Matrix& m, Index row, Index rows) {
+    if (m && row < m.rows && m.row_step == m.cols)
+      add(m.at(row, 0), least(rows, m.rows - row) * m.cols * m.item_size());
+  }
+  MLFF_INLINE Run& current() {
+    if (at_ + 1 < count_ && runs_[at_].end - runs_[at_].next < 64) ++at_;
+    return runs_[at_];
+  }
+
+ private:
+  static constexpr int kRuns = 4;
+  Run runs_[kRuns] = {};
+  int at_ = 0, count_ = 0;
 };
 
 // out = a * b over `depth` words, or out += a * b.
 template <class E, int Height, int Vectors, bool Packing = false>
 void multiply_tile(const Left<E>& left, const Panel<E>& panel, Index depth,
-                   const Rows<typename E::Real>& out, bool add, Lookahead& lookahead) {
+                   const Rows<typename E::Real>& out, bool add, Lookahead::Run& lookahead) {
   using Word = typename E::Word;
   using V = Vec<typename E::Real>;
   constexpr int lanes = kLanes<Word>;

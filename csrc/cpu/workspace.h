@@ -32,9 +32,8 @@ class Workspace {
   void* overflow_ = nullptr;  // blocks too large for the arena; each starts with a link to the next
 };
 
-constexpr Index kHugePage = 2 << 20;
-
-// Faulting in fresh memory 4 KB at a time can cost as much as computing what goes into it.
-void prefer_huge_pages(void* data, Index size);
+// Prepares memory that is about to be written, and may not have been touched yet: faulting it in
+// 4 KB at a time can cost as much as computing what goes into it. Its values stay as they are.
+void expect_fresh(void* data, Index size);
 
 }  // namespace mlff

@@ -1,7 +1,7 @@
 // The CUDA kernels, as the module sees them.
 #pragma once
 
-#include "../common/fusion_call.h"
+#include "../common/subspace_fuse_call.h"
 
 namespace mlff::cuda {
 

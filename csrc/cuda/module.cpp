@@ -1,7 +1,7 @@
 // mlff_kernels._cuda. Python has checked every address and size that arrives here.
 #include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
 
+#include "../common/keywords.h"
 #include "api.h"
 
 namespace mlff::cuda {
@@ -10,9 +10,11 @@ namespace {
 template <class Call>
 void bind(pybind11::module_& m, const char* name,
           Index (*kernel)(const Call&, const Launch&, Address)) {
-  m.def(name, [kernel](const typename Call::Addresses& addresses, const typename Call::Sizes& sizes,
-                       int device, Address stream, bool tf32, Address workspace) {
-    return kernel(Call(addresses, sizes), {device, stream, tf32}, workspace);
+  m.def(name, [kernel](const pybind11::dict& values) {
+    const Keywords in(values);
+    const Launch launch{int(in.integer("device")), Address(in.integer("stream")),
+                        bool(in.integer("tf32"))};
+    return kernel(Call(in), launch, Address(in.integer("workspace")));
   });
 }
 

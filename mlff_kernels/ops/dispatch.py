@@ -1,122 +1,128 @@
-"""How a call reaches a kernel under PyTorch's autocast, compiler and transforms.
+"""How a call reaches a kernel under PyTorch's compiler, transforms and autograd."""
 
-The private PyTorch functions that it relies on are pinned by tests/kernels/test_contract.py.
-"""
-
-import functools
-import importlib
+import inspect
 from collections.abc import Callable, Sequence
-from types import ModuleType
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+
+from .. import torch_internals as internals
+from ..backends import choose_backend
+from ..checks import CONVERTIBLE
 
 LIBRARY = torch.library.Library("mlff", "DEF")
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_SCHEMA_TYPES: dict[object, str] = {
+    Tensor: "Tensor",
+    Tensor | None: "Tensor?",
+    torch.dtype: "ScalarType",
+    **{kind: kind.__name__ for kind in (bool, int, float, str)},
+}
+Run = TypeVar("Run", bound=Callable[..., Any])
 
 
 def raw_operator(
-    schema: str, check: Callable[..., None], allocate: Callable[..., Any]
-) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    name: str,
+    outputs: int,
+    check: Callable[..., None],
+    allocate: Callable[..., Any],
+    tags: Sequence[torch.Tag] = (),
+) -> Callable[[Run], Run]:
     """Registers a function as `torch.ops.mlff.NAME`, which has no autograd of its own.
 
-    `check` and `allocate` take the function's arguments; `allocate` makes its outputs, and so is
+    The operator's arguments are the function's positional ones, with each named tuple spread out.
+    `check` and `allocate` take the same as the function; `allocate` makes its outputs, and so is
     the fake implementation. The decorated function expects checked arguments, and goes through
-    PyTorch's dispatcher, which costs 5 µs, only when something is watching.
+    PyTorch's dispatcher, which costs 5 µs, only when something is tracing it.
     """
 
-    def register(run: Callable[..., Any]) -> Callable[..., Any]:
-        def checked(*args: Any) -> Any:
-            check(*args)
-            return run(*args)
+    def register(run: Run) -> Run:
+        parameters = inspect.signature(run).parameters.values()
+        kinds = {x.name: x.annotation for x in parameters if x.kind is not x.KEYWORD_ONLY}
+        groups = [None if kind in _SCHEMA_TYPES else kind for kind in kinds.values()]
+        fields: dict[str, object] = {}
+        for (parameter, kind), group in zip(kinds.items(), groups, strict=True):
+            fields |= group.__annotations__ if group else {parameter: kind}
 
-        name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+        def regroup(values: Sequence[Any]) -> list[Any]:
+            rest = iter(values)
+            return [x(*islice(rest, len(x._fields))) if x else next(rest) for x in groups]
+
+        def checked(*values: Any) -> Any:
+            arguments = regroup(values)
+            check(*arguments)
+            return run(*arguments)
+
+        signature = ", ".join(f"{_SCHEMA_TYPES[kind]} {field}" for field, kind in fields.items())
+        results = ", ".join(["Tensor"] * outputs)
+        LIBRARY.define(
+            f"{name}({signature}) -> ({results})", tags=(torch.Tag.pt2_compliant_tag, *tags)
+        )
         LIBRARY.impl(name, checked, "CompositeExplicitAutograd")
-        LIBRARY.impl(name, allocate, "Meta")
+        LIBRARY.impl(name, lambda *values: allocate(*regroup(values)), "Meta")
         operator = getattr(torch.ops.mlff, name).default
 
-        def call(*args: Any) -> Any:
-            observed = is_traced() or torch._C._autograd._profiler_enabled()
-            return operator(*args) if observed else run(*args)
+        def call(*arguments: Any, **untraced: Any) -> Any:
+            if is_dynamo_compiling() or internals.dispatch_modes():
+                values = [y for x in arguments for y in (x if isinstance(x, tuple) else (x,))]
+                return operator(*values)
+            if not internals.is_profiling():
+                return run(*arguments, **untraced)
+            with torch.profiler.record_function(f"mlff::{name}"):
+                return run(*arguments, **untraced)
 
-        return call
+        return cast(Run, call)
 
     return register
 
 
+def check_launch(
+    backend: str, offered: tuple[str, ...], dtype: torch.dtype, features: Tensor, weight: Tensor
+) -> None:
+    """What a raw operator needs beyond what its public function accepts."""
+    if choose_backend(backend, features.device, dtype, offered) != backend:
+        raise ValueError("backend: got 'auto', expected the name of a back end")
+    if backend == "reference" or not (features.numel() and weight.numel()):
+        raise ValueError("a raw operator takes neither the reference back end nor empty inputs")
+    if dtype is not features.dtype and not (dtype in CONVERTIBLE and features.dtype in CONVERTIBLE):
+        raise TypeError(f"dtype: got {dtype}, which features of {features.dtype} are not cast to")
+
+
 def is_traced() -> bool:
     """Whether the compiler or a dispatch mode has to see each operator that runs."""
-    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
+    return is_dynamo_compiling() or internals.dispatch_modes() > 0
 
 
-@functools.cache
-def launcher(operator: str, backend: str) -> ModuleType:
-    """An operator's module for one back end, imported on first use: Triton is slow to load."""
-    return importlib.import_module(f"{__package__}.{operator}.{backend}")
-
-
-def autocast_dtype(features: Tensor) -> torch.dtype | None:
-    """The dtype that autocast would give a matrix product of these features, if it is on."""
-    if not torch._C._is_any_autocast_enabled() or features.dtype is torch.float64:
-        return None
-    kind = features.device.type
-    if kind == "meta" or not torch.is_autocast_enabled(kind):
-        return None
-    return torch.get_autocast_dtype(kind)
-
-
-def autocast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    """Casts as autocast does: it leaves float64 and integers alone."""
-    eligible = tensor.is_floating_point() and tensor.dtype is not torch.float64
-    return tensor.to(dtype) if eligible else tensor
-
-
-def needs_reference(*tensors: Tensor) -> bool:
+def needs_reference(*tensors: Tensor | None) -> bool:
     """Whether something is at work that has to see standard operators.
 
     That is torch.func, forward-mode AD, export, tracing or a tensor subclass.
     """
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if not internals.INTACT or internals.is_transforming():
         return True
-    if torch.compiler.is_compiling():
-        # PyTorch 2.11 traces torch.compiler.is_exporting() as always true.
-        return torch.compiler._is_exporting_flag
+    if is_dynamo_compiling():
+        return internals.is_exporting()
     for tensor in tensors:
-        if type(tensor) not in _PLAIN_TYPES:
+        if type(tensor) not in PLAIN_TYPES and tensor is not None:
             return True
-    return torch._C._is_tracing()
+    return internals.is_jit_tracing()
 
 
-def can_use_helper(backend: str, first: Tensor, *others: Tensor) -> bool:
-    """Whether a step with no matrix product gets its CPU kernel.
-
-    Such steps are not registered as operators: the compiler fuses their reference just as well,
-    and without the cost of a call back into Python.
-    """
-    if backend not in ("auto", "cpu") or is_traced() or needs_reference(first, *others):
-        return False
-    return first.is_cpu and first.numel() > 0 and first.itemsize > 1
-
-
-def backward_needs_reference(*grads: Tensor) -> bool:
+def backward_needs_reference(grad: Tensor) -> bool:
     """Whether a backward pass is itself being differentiated, or batched."""
-    if torch.compiler.is_compiling():
+    if is_dynamo_compiling():
         return False
-    if torch.is_grad_enabled() or needs_reference(*grads):
-        return True
-    for grad in grads:
-        if torch._C._functorch.is_legacy_batchedtensor(grad) or grad._is_zerotensor():
-            return True
-    return False
+    return torch.is_grad_enabled() or needs_reference(grad) or internals.is_virtual(grad)
 
 
 def reference_gradients(
-    function: Callable[..., Any],
+    function: Callable[..., Tensor],
     inputs: Sequence[Tensor | None],
     needs: Sequence[bool],
-    grads: Sequence[Tensor],
+    grad: Tensor,
 ) -> tuple[Tensor | None, ...]:
     """Gradients by autograd through an eager function, differentiable if grad mode is on."""
     create_graph = torch.is_grad_enabled()
@@ -126,7 +132,5 @@ def reference_gradients(
         wanted = [
             view for view, need in zip(views, needs, strict=True) if need and view is not None
         ]
-        found = iter(
-            torch.autograd.grad(function(*views), wanted, grads, create_graph=create_graph)
-        )
+        found = iter(torch.autograd.grad(function(*views), wanted, grad, create_graph=create_graph))
     return tuple(next(found) if need else None for need in needs)

@@ -1,13 +1,13 @@
-"""Matrix products in Triton: the loop that every kernel shares, and a kernel of its own."""
+"""Matrix products in Triton: the loop that every kernel shares, and plain products."""
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from .tuning import Tiling, cdiv, launch, precision
-
-PROGRAMS = 256  # about two for each multiprocessor of a large GPU
+from .layout import cdiv
+from .library_product import multiply_widening, sum_into
+from .triton_launch import PROGRAMS, Tiling, launch, precision
 
 
 @triton.jit
@@ -22,7 +22,7 @@ def multiply_tile(
     PRECISION: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> tl.tensor:
-    """A tile of a @ b in a's dtype, summed in float32.
+    """A tile of a @ b, summed in float32. Both have one dtype: a cast here would stall `wgmma`.
 
     `rows` [R, 1] and `cols` [1, C] point to the starts of a's rows and b's columns.
     """
@@ -34,7 +34,7 @@ def multiply_tile(
         inside = i < depth - done
         left = tl.load(a, row_exists & inside[None, :], other=0.0)
         right = tl.load(b, inside[:, None] & col_exists, other=0.0)
-        sums = tl.dot(left, right.to(left.dtype), sums, input_precision=PRECISION)
+        sums = tl.dot(left, right, sums, input_precision=PRECISION)
         a += tl.cast(a_step, tl.int64) * DEPTH
         b += tl.cast(b_step, tl.int64) * DEPTH
     return sums
@@ -45,9 +45,6 @@ def product_kernel(
     a: tl.tensor,
     b: tl.tensor,
     out: tl.tensor,
-    scale: tl.tensor,
-    radial: tl.tensor,
-    base: tl.tensor,
     rows: tl.tensor,
     cols: tl.tensor,
     depth: tl.tensor,
@@ -62,6 +59,7 @@ def product_kernel(
     COLS: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> None:
+    """out [parts, rows, cols] = or += a @ b, each part over its own run of the depth."""
     program = tl.program_id(0).to(tl.int64)
     row_tiles, col_tiles = tl.cdiv(rows, ROWS), tl.cdiv(cols, COLS)
     part = program // col_tiles // row_tiles
@@ -71,72 +69,56 @@ def product_kernel(
     b += col * b_col + part * part_depth * b_row
     length = tl.minimum(part_depth, depth - part * part_depth).to(tl.int32)
     sums = multiply_tile(a, row < rows, a_col, b, col < cols, b_row, length, PRECISION, DEPTH)
-
     valid = (row < rows) & (col < cols)
-    if radial is not None:
-        along = tl.load(base + row * cols + col, valid, other=0.0).to(tl.float32)
-        sums -= tl.load(radial + row, row < rows, other=0.0) * along
-    if scale is not None:
-        sums *= tl.load(scale)
     out += (part * rows + row) * cols + col
     if add:
-        sums += tl.load(out, valid, other=0.0).to(tl.float32)
+        sums += tl.load(out, valid, other=0.0)
     tl.store(out, sums, valid)
 
 
-def candidates(dtype: torch.dtype, aligned: bool, *_: object) -> list[Tiling]:
-    if not aligned:  # every value is loaded by itself, and needs an address in registers
-        sizes = [(64, 64, 16, 4, 3)]
-    elif dtype is torch.float32:
-        sizes = [(64, 64, 16, 4, 4), (128, 64, 16, 8, 3)]
-    else:
-        sizes = [(128, 128, 32, 8, 4), (64, 64, 64, 4, 3)]
-    names = "ROWS", "COLS", "DEPTH", "num_warps", "num_stages"
-    return [dict(zip(names, size, strict=True)) for size in sizes]
+def product_tiling(dtype: torch.dtype, aligned: bool) -> Tiling:
+    # Unless rows are aligned, every value is loaded by itself and needs an address in registers.
+    if dtype is torch.float32 or not aligned:
+        return {"ROWS": 64, "COLS": 64, "DEPTH": 16, "num_warps": 4, "num_stages": 3 + aligned}
+    return {"ROWS": 128, "COLS": 128, "DEPTH": 32, "num_warps": 8, "num_stages": 4}
 
 
-def parts_for(rows: int, cols: int, depth: int) -> int:
-    """Into how many parts to split the depth, so that a small result still fills the GPU."""
-    return max(1, min(PROGRAMS // (cdiv(rows, 128) * cdiv(cols, 64)), depth // 256))
+def multiply(out: Tensor, a: Tensor, b: Tensor, three_passes: bool, *, add: bool = False) -> None:
+    """out = a @ b or, with `add`, out += a @ b.
 
-
-def product(
-    a: Tensor,
-    b: Tensor,
-    out: Tensor,
-    *,
-    add: bool = False,
-    scale: Tensor | None = None,
-    radial: tuple[Tensor, Tensor] | None = None,
-) -> None:
-    """out = a @ b, multiplied in a's dtype and summed in float32; with `add`, out += a @ b.
-
-    `out` is contiguous: [rows, cols], or [parts, rows, cols] for the sums over parts of the depth.
-    `radial` is (r [rows], base [rows, cols]), and r times base is subtracted from the product.
-    `scale`, a scalar, then multiplies it.
+    cuBLAS does it, except that in full float32 it uses no tensor cores. With `three_passes` our
+    kernel then does, which pays on cards whose TF32 rate is several times their float32 rate.
     """
+    if not (three_passes and precision(a.dtype) == "tf32x3" and out.dtype is a.dtype):
+        multiply_widening(out, a, b, add=add)
+        return
+    if not out.is_contiguous():
+        out, a, b = out.T, b.T, a.T
     (rows, depth), cols = a.shape, b.shape[1]
-    parts = len(out) if out.ndim == 3 else 1
-    factor, base = radial or (None, None)
-    mode = precision(a.dtype)
-    strides = *a.stride(), *b.stride()
-    aligned = all(step == 1 or step % 16 == 0 for step in strides)
-    sizes = rows, cols, depth, cdiv(depth, parts * 64) * 64
+    aligned = all(step == 1 or step % 16 == 0 for step in (*a.stride(), *b.stride()))
+    tiling = product_tiling(a.dtype, aligned)
+    tiles = cdiv(rows, tiling["ROWS"]) * cdiv(cols, tiling["COLS"])
+    # The depth is split so that a small result still fills the GPU.
+    parts = 1 if add else max(1, min(PROGRAMS // tiles, depth // 256))
+    sums = out if parts == 1 else out.new_empty((parts, rows, cols))
     launch(
         product_kernel,
         a,
-        (
-            a.dtype,
-            aligned,
-            b.dtype,
-            mode,
-            a.stride(0) == 1,
-            b.stride(0) == 1,
-            cols,
-            out.numel() > 1 << 20,
-        ),
-        candidates,
-        lambda tiling: parts * cdiv(rows, tiling["ROWS"]) * cdiv(cols, tiling["COLS"]),
-        (a, b, out, scale, factor, base, *sizes, *strides, int(add), mode),
-        repeatable=not add,
+        parts * tiles,
+        a=a,
+        b=b,
+        out=sums,
+        rows=rows,
+        cols=cols,
+        depth=depth,
+        part_depth=cdiv(depth, parts * 64) * 64,
+        a_row=a.stride(0),
+        a_col=a.stride(1),
+        b_row=b.stride(0),
+        b_col=b.stride(1),
+        add=int(add),
+        PRECISION="tf32x3",
+        **tiling,
     )
+    if parts > 1:
+        sum_into(out, sums)

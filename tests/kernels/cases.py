@@ -43,32 +43,69 @@ def margin_inputs(*args, **kwargs):
     return [features[:, 0].clone(), class_weight, labels]
 
 
-def check_loss(backend, inputs, **options):
+def check_loss(backend, inputs, score_budget=1 << 20, **options):
     name = "margin_loss" if len(inputs) == 3 else "mlff_loss"
     fused, eager, exact = (partial(getattr(x, name), **options) for x in (mk, mk.reference, oracle))
-    assert_matches_oracle(partial(fused, backend=backend), eager, exact, inputs)
+    fused = partial(fused, backend=backend, score_budget=score_budget)
+    assert_matches_oracle(fused, eager, exact, inputs)
+
+
+def every_option_inputs(batch=(5,), d=24, classes=11, n=3, dtype=torch.float32, device="cpu"):
+    """mlff_loss's inputs, with a scale and a combined margin [3, B] before the labels."""
+    *floats, labels = mlff_inputs(batch, d, classes, n, dtype, device)
+    spread = torch.rand(3, *batch, generator=torch.Generator().manual_seed(1)) / 4
+    margins = spread + torch.tensor([[0.9], [0.2], [0.1]])
+    return [*floats, *(x.to(device, dtype) for x in (torch.tensor(20.0), margins)), labels]
+
+
+def with_every_option(module, features, center, class_weight, scale, margins, labels, **options):
+    weight = torch.linspace(0.5, 2, len(class_weight), device=features.device)
+    options |= {"kind": "combined", "weight": weight, "label_smoothing": 0.125}
+    margin = tuple(margins.unbind())
+    return module.mlff_loss(
+        features, center, class_weight, labels, scale=scale, margin=margin, **options
+    )
+
+
+def best_scores(module, features, center, class_weight, **options):
+    return module.top_classes(features, class_weight, 3, decision_center=center, **options)[
+        0
+    ].detach()
 
 
 @dataclass(frozen=True)
 class Operator:
     name: str
-    inputs: Callable  # (batch, dtype, device) -> tensors
-    backends: tuple
+    inputs: Callable  # (batch, d, dtype, device) -> tensors
+    backends: tuple = ("cpu", "triton", "torch")
+    call: Callable | None = None  # (module, *tensors); by default, the module's function `name`
+    differentiable: bool = True
+
+    def of(self, module):
+        return partial(self.call, module) if self.call else getattr(module, self.name)
 
     def fused(self, backend):
-        return partial(getattr(mk, self.name), backend=backend)
+        return partial(self.of(mk), backend=backend)
 
     @property
     def eager(self):
-        return getattr(mk.reference, self.name)
+        return self.of(mk.reference)
 
     @property
     def oracle(self):
-        return getattr(oracle, self.name)
+        return self.of(oracle)
 
 
 OPERATORS = [
-    Operator("subspace_fuse", fusion_inputs, ("cpu", "triton", "cuda")),
-    Operator("margin_loss", margin_inputs, ("cpu", "triton")),
-    Operator("mlff_loss", mlff_inputs, ("cpu", "triton")),
+    Operator("subspace_fuse", fusion_inputs, ("cpu", "triton", "cuda", "torch")),
+    Operator("margin_loss", margin_inputs),
+    Operator("mlff_loss", mlff_inputs),
+    Operator("mlff_loss with options", every_option_inputs, call=with_every_option),
+    Operator("center_weights", lambda *x, **y: mlff_inputs(*x, **y)[:2]),
+    Operator(
+        "top_classes",
+        lambda *x, **y: mlff_inputs(*x, **y)[:3],
+        call=best_scores,
+        differentiable=False,
+    ),
 ]

@@ -2,10 +2,17 @@ import pytest
 import torch
 
 from mlff_kernels import native
-from mlff_kernels.ops.fusion import cpu as fusion_cpu
+from mlff_kernels.ops import repeats
+from mlff_kernels.ops.subspace_fuse import cpu as fusion_cpu
 
 from .cases import OPERATORS
-from .support import BUILDS, TARGETS
+from .support import BUILDS, TARGETS, triton_tiling
+
+
+@pytest.fixture(autouse=True)
+def private_caches(tmp_path_factory, monkeypatch):
+    repeats.KNOWN.clear()
+    monkeypatch.setenv("MLFF_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
 def activate(request, monkeypatch):
@@ -18,6 +25,9 @@ def activate(request, monkeypatch):
     monkeypatch.setattr(fusion_cpu, "LIBRARY_DTYPES", library)
     if target.variant in native.cpu.instruction_sets():
         native.cpu.use_instruction_set(target.variant)
+    if target.backend == "triton":  # test_choosing.py has the trials
+        (tiling := triton_tiling(0)).__enter__()
+        request.addfinalizer(lambda: tiling.__exit__(None, None, None))
     return target
 
 
@@ -51,6 +61,12 @@ def deterministic():
 @pytest.fixture(params=OPERATORS, ids=lambda operator: operator.name)
 def operator(request):
     return request.param
+
+
+@pytest.fixture
+def differentiable(operator):
+    if not operator.differentiable:
+        pytest.skip(f"{operator.name} has no gradient")
 
 
 @pytest.fixture

@@ -2,12 +2,14 @@
 
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from unittest import mock
 
 import torch
 
 import mlff_kernels as mk
 from mlff_kernels import native
+from mlff_kernels.ops import choosing, routes
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
@@ -21,7 +23,7 @@ class Target:
 
     @property
     def interpreted(self):
-        return self.backend != "cpu" and self.device == "cpu"
+        return self.backend == "triton" and self.device == "cpu"
 
     @property
     def half(self):
@@ -34,7 +36,7 @@ class Target:
 
 TARGETS = [
     Target(name, device, tuple(t for t in FLOATS if name in mk.available_backends(device, t)))
-    for device in ("cpu", "cuda")
+    for device in ("cpu", "cuda")[: 1 + torch.cuda.is_available()]
     for name in mk.available_backends(device)
     if name != "reference"
 ]
@@ -62,10 +64,32 @@ def poisoned_allocations():
         yield
 
 
+@contextmanager
+def triton_tiling(place):
+    """Makes `backend="triton"` use one of its candidates, without a trial."""
+
+    def choose(key, operator, backend, device, problem):
+        candidates = routes.backend_module(operator.name, "triton").candidates(problem)
+        return routes.Route("triton", candidates[place % len(candidates)])
+
+    with mock.patch.object(choosing, "_choose", choose), mock.patch.object(choosing, "_chosen", {}):
+        yield
+
+
+def peak_bytes(call):
+    """The most memory that tensors took on the CPU during a call, beyond what was there before."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        call()
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    return max(accumulate((x.nbytes() for x in events if x.name() == "[memory]"), initial=0))
+
+
 def with_gradients(function, inputs):
     """The output, then the gradient of each float input, for a fixed random upstream gradient."""
     inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
     output = function(*inputs)
+    if not output.requires_grad:
+        return (output,)
     upstream = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
     # Rounded so that every dtype holds it exactly.
     upstream = ((upstream * 16).round() / 16).to(output)
@@ -106,6 +130,8 @@ def assert_same_bits(first, second):
 
 def restrided(tensor):
     """The same values in other layouts: transposed, sliced, and off alignment."""
+    if not tensor.ndim:
+        return
     reverse = tuple(reversed(range(tensor.ndim)))
     yield tensor.permute(reverse).contiguous().permute(reverse)
     yield torch.stack([tensor, tensor + 1], -1)[..., 0]

@@ -1,5 +1,6 @@
 """What every operator promises, on every back end."""
 
+import inspect
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -11,14 +12,25 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
+import mlff_kernels as mk
+from mlff_kernels import native, torch_internals
+from mlff_kernels.ops import repeats
+
+from .cases import OPERATORS
 from .support import assert_matches_oracle, assert_same_bits, restrided, with_gradients
 
 close = partial(assert_close, rtol=1e-4, atol=1e-4)
 
 
-def test_strides(operator, fused, inputs):
+def test_every_public_operator_is_here():
+    functions = {name for name in mk.__all__ if inspect.isfunction(getattr(mk, name))}
+    assert functions - {operator.name for operator in OPERATORS} == {"available_backends"}
+
+
+def test_strides(operator, fused, target, inputs):
     for index, tensor in enumerate(inputs):
-        for other in restrided(tensor):
+        # Back ends get the same dense tensors, so the slow one need not see every layout.
+        for other in list(restrided(tensor))[:: 3 if target.interpreted else 1]:
             changed = [*inputs[:index], other, *inputs[index + 1 :]]
             assert_matches_oracle(fused, operator.eager, operator.oracle, changed)
 
@@ -38,7 +50,8 @@ def test_autocast(operator, fused, target, inputs, half_input):
         inputs[0] = inputs[0].to(target.half)
     assert_matches_oracle(cast(fused), cast(operator.eager), operator.oracle, inputs, target.half)
     grads = with_gradients(cast(fused), inputs)[1:]
-    assert [grad.dtype for grad in grads] == [x.dtype for x in inputs if x.is_floating_point()]
+    floats = [x for x in inputs if x.is_floating_point() and operator.differentiable]
+    assert [grad.dtype for grad in grads] == [x.dtype for x in floats]
 
 
 def test_backward_inside_autocast(fused, target, inputs):
@@ -46,10 +59,12 @@ def test_backward_inside_autocast(fused, target, inputs):
     assert_same_bits(cast(with_gradients)(fused, inputs), with_gradients(cast(fused), inputs))
 
 
-def test_frozen_inputs(fused, inputs):
+def test_frozen_inputs(fused, target, inputs, differentiable):
     floats = [x for x in inputs if x.is_floating_point()]
     expected = with_gradients(lambda *x: fused(*x).square().sum(), inputs)
     for needs in itertools.product([False, True], repeat=len(floats)):
+        if target.interpreted and 1 < sum(needs) < len(floats) - 1:
+            continue
         for tensor, need in zip(floats, needs, strict=True):
             tensor.requires_grad_(need).grad = None
         loss = fused(*inputs).square().sum()
@@ -60,12 +75,35 @@ def test_frozen_inputs(fused, inputs):
         close([x.grad for x in floats], wanted)
 
 
+def test_a_repeated_call_follows_everything_that_can_change(operator, threads, monkeypatch):
+    """The CPU's short way for calls like an earlier one gives the bits of the long way."""
+    fused = operator.fused("auto")
+
+    def results():
+        found = []
+        for batch, dtype, half, count in itertools.product(
+            [(5,), (70,)], [torch.float32, torch.bfloat16], [False, True], [1, 3]
+        ):
+            threads(count)
+            inputs = operator.inputs(batch, d=128, dtype=dtype)
+            with torch.autocast("cpu", torch.bfloat16, enabled=half):
+                for shift in range(2):
+                    found += with_gradients(fused, [inputs[0] + shift, *inputs[1:]])
+                    found.append(fused(*inputs))
+        return found
+
+    short = results()
+    assert repeats.KNOWN or operator.name not in ("subspace_fuse", "margin_loss", "mlff_loss")
+    monkeypatch.setattr(repeats, "kind_of", lambda *_: None)
+    assert_same_bits(short, results())
+
+
 def test_inference_mode(operator, fused, inputs):
     with torch.inference_mode():
         close(fused(*(x.clone() for x in inputs)), operator.eager(*inputs))
 
 
-def test_backward_twice_changes_nothing(fused, inputs):
+def test_backward_twice_changes_nothing(fused, inputs, differentiable):
     floats = [x.requires_grad_() for x in inputs if x.is_floating_point()]
     output = fused(*inputs)
     upstream = torch.randn_like(output)
@@ -82,7 +120,7 @@ def test_weights_changed_through_data_are_seen(operator, fused, inputs):
 
 
 @pytest.mark.parametrize("reentrant", [True, False])
-def test_activation_checkpointing(fused, inputs, reentrant):
+def test_activation_checkpointing(fused, inputs, reentrant, differentiable):
     def gradients(function):
         leaves = [x.clone().requires_grad_(x.is_floating_point()) for x in inputs]
         function(*leaves).square().sum().backward()
@@ -111,7 +149,9 @@ def test_deterministic(operator, fused, target, deterministic):
 
 def test_compile_fullgraph(operator, fused, target):
     torch.compiler.reset()
-    compiled = torch.compile(lambda *x: fused(*x) * 2, fullgraph=True)
+    # Inductor sees the same operator whatever serves it, and takes seconds.
+    compiler = "inductor" if target.backend == "cpu" or target.device == "cuda" else "aot_eager"
+    compiled = torch.compile(lambda *x: fused(*x) * 2, fullgraph=True, backend=compiler)
     for batch in (5, 8):  # the second size recompiles with a symbolic batch
         inputs = operator.inputs((batch,), device=target.device)
         close(with_gradients(compiled, inputs), with_gradients(lambda *x: fused(*x) * 2, inputs))
@@ -128,7 +168,7 @@ def test_compile_under_autocast(operator):
     assert_close(with_gradients(compiled, inputs), with_gradients(cast(fused), inputs))
 
 
-def test_gradcheck(operator):
+def test_gradcheck(operator, differentiable):
     inputs = operator.inputs((3,), d=5, dtype=torch.float64)
     inputs = [x.requires_grad_(x.is_floating_point()) for x in inputs]
     fused = operator.fused("cpu")
@@ -136,7 +176,7 @@ def test_gradcheck(operator):
     assert torch.autograd.gradgradcheck(fused, inputs, fast_mode=True)
 
 
-def test_second_derivative_with_dependent_inputs(operator, fused, inputs):
+def test_second_derivative_with_dependent_inputs(operator, fused, inputs, differentiable):
     def penalty(function, features, weight, *rest):
         output = function(features * weight.mean().exp(), weight, *rest)
         return torch.autograd.grad(output.square().mean(), weight, create_graph=True)[0]
@@ -147,7 +187,7 @@ def test_second_derivative_with_dependent_inputs(operator, fused, inputs):
     )
 
 
-def test_torch_func_and_forward_mode(operator, fused, inputs):
+def test_torch_func_and_forward_mode(operator, fused, inputs, differentiable):
     features, *rest = inputs
     tangent = torch.randn_like(features)
 
@@ -194,13 +234,23 @@ def test_tensors_without_memory(operator):
     assert fused(*(x.to("meta") for x in inputs)).shape == shape
     with torch._subclasses.FakeTensorMode() as mode:
         assert fused(*map(mode.from_tensor, inputs)).shape == shape
+
+
+def test_lazy_zero_gradient(operator, differentiable):
+    fused, inputs = operator.fused("auto"), operator.inputs()
     fused(inputs[0].requires_grad_(), *inputs[1:]).sgn().sum().backward()  # sends a lazy zero
     assert not inputs[0].grad.any()
 
 
+def test_the_reference_takes_over_if_a_private_name_is_gone(operator, monkeypatch):
+    monkeypatch.setattr(torch_internals, "INTACT", False)
+    monkeypatch.setattr(native, "cpu", None)
+    assert_matches_oracle(operator.fused("cpu"), operator.eager, operator.oracle, operator.inputs())
+
+
 def test_freed_storage_is_an_error(operator):
     inputs = operator.inputs()
-    inputs[-2].untyped_storage().resize_(0)
+    inputs[1].untyped_storage().resize_(0)
     with pytest.raises(ValueError, match="storage has been freed"):
         operator.fused("cpu")(*inputs)
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn.functional import pad
 
 import mlff_kernels as mk
 
@@ -79,7 +80,8 @@ def test_subspaces_that_share_a_vector(build, f):
 
 
 @pytest.mark.parametrize("shape", LARGE, ids=str)
-def test_large_shapes(build, shape):
+def test_large_shapes(build, shape, monkeypatch):
+    monkeypatch.setattr("mlff_kernels.ops.layout.CPU_BLOCK_VALUES", 10_000)
     if build.interpreted:
         pytest.skip("too slow for the interpreter")
     for dtype in build.dtypes:
@@ -145,8 +147,49 @@ def test_every_half_value_converts_exactly(build, dtype):
 def test_training_keeps_one_intermediate(target):
     inputs = [x.requires_grad_() for x in fusion_inputs(device=target.device)]
     fused = mk.subspace_fuse(*inputs, backend=target.backend)
-    saved = fused.grad_fn.saved_tensors
+    saved = [x for x in fused.grad_fn.saved_tensors if x is not None]
     assert [x.shape for x in saved] == [*(x.shape for x in inputs), (5, 3, 21)]
+
+
+@pytest.mark.parametrize("count", [1, 2, 7])
+@pytest.mark.parametrize(
+    "shape", [((1,), 2, 512), ((9,), 4, 512), ((90,), 4, 512), ((900,), 3, 20)], ids=str
+)
+def test_the_projection_becomes_the_features_gradient(threads, count, shape):
+    threads(count)
+    inputs = [x.requires_grad_() for x in fusion_inputs(*shape, k=4, f=shape[2] // 4)]
+    check_fusion("cpu", inputs)
+    fused = mk.subspace_fuse(*inputs)
+    projection = fused.grad_fn.saved_tensors[3].data_ptr()
+    first = torch.autograd.grad(fused.sum(), inputs, retain_graph=True)
+    fused.sum().backward()
+    assert first[0].data_ptr() != projection == inputs[0].grad.data_ptr()
+    assert_same_bits(first, [x.grad for x in inputs])
+
+
+def test_zero_levels_add_nothing(target):
+    features, weight, centers = fusion_inputs(device=target.device)
+    fuse = partial(mk.subspace_fuse, backend=target.backend)
+    torch.testing.assert_close(
+        with_gradients(
+            lambda x, *rest: fuse(pad(x, (0, 0, 0, 2)), *rest), [features, weight, centers]
+        ),
+        with_gradients(fuse, [features, weight, centers]),
+    )
+
+
+@pytest.mark.parametrize("rows", range(1, 6))
+@pytest.mark.parametrize("count", [1, 3])
+def test_few_rows(build, threads, count, rows):
+    if build.backend != "cpu":
+        pytest.skip("this is about the CPU's kernels")
+    threads(count)
+    for dtype in build.dtypes:
+        features, weight, centers = fusion_inputs(
+            (rows // 4 + 1,), rows if rows < 4 else rows - 2, 501, 3, 123, dtype
+        )
+        check_fusion("cpu", [features, weight, centers])
+        check_fusion("cpu", [features, weight.T.contiguous().T, centers])
 
 
 X, W, M = fusion_inputs()
@@ -176,23 +219,27 @@ def test_bad_arguments(arguments, error, message):
 
 
 def test_raw_operators_check_their_arguments():
-    projected, grad = torch.zeros(5, 3, 21), torch.zeros(5, 21)
+    forward, backward = torch.ops.mlff.subspace_fuse_forward, torch.ops.mlff.subspace_fuse_backward
+    saved, grad = (torch.zeros(5, 3, 21), None, None), torch.zeros(5, 21)
     with pytest.raises(ValueError, match="weight: got shape"):
-        torch.ops.mlff.subspace_fuse_forward(X, W[1:], M, False, "cpu")
+        forward(X, W[1:], M, X.dtype, False, "cpu")
     with pytest.raises(ValueError, match="empty inputs"):
-        torch.ops.mlff.subspace_fuse_forward(X[:0], W, M, False, "cpu")
+        forward(X[:0], W, M, X.dtype, False, "cpu")
+    with pytest.raises(TypeError, match=r"dtype: got torch\.float64"):
+        forward(X, W, M, torch.float64, False, "cpu")
     with pytest.raises(ValueError, match=r"grad: got shape \[4, 21\]"):
-        torch.ops.mlff.subspace_fuse_backward(X, W, M, projected, grad[1:], [True] * 3, "cpu")
+        backward(X, W, M, *saved, grad[1:], True, True, True, "cpu")
 
 
 @pytest.mark.parametrize("flag", [True, False])
 def test_opcheck(target, flag):
     features, weight, centers = fusion_inputs(device=target.device)
     inputs = features, weight if flag else weight.T.contiguous().T, centers
+    dtype = torch.float32 if flag else target.half
     forward, backward = torch.ops.mlff.subspace_fuse_forward, torch.ops.mlff.subspace_fuse_backward
-    fused, projected = forward(*inputs, True, target.backend)
-    torch.library.opcheck(forward, (*inputs, flag, target.backend))
-    torch.library.opcheck(backward, (*inputs, projected, fused, [flag, True, flag], target.backend))
+    fused, *saved = forward(*inputs, dtype, True, target.backend)
+    torch.library.opcheck(forward, (*inputs, dtype, flag, target.backend))
+    torch.library.opcheck(backward, (*inputs, *saved, fused, flag, True, flag, target.backend))
 
 
 def test_module():

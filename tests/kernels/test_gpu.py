@@ -5,8 +5,13 @@ import torch
 
 from .support import assert_same_bits, with_gradients
 
-NOT_OFFERED = {"cpu"}
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def on_a_gpu(target):
+    if target.device != "cuda":
+        pytest.skip("this is about GPUs")
 
 
 def test_side_stream(fused, inputs):
@@ -22,7 +27,8 @@ def test_side_stream(fused, inputs):
 def step(fused, inputs):
     floats = [x.requires_grad_() for x in inputs if x.is_floating_point()]
     output = fused(*inputs)
-    return output.detach(), *torch.autograd.grad(output.square().sum(), floats)
+    grads = torch.autograd.grad(output.square().sum(), floats) if output.requires_grad else ()
+    return output.detach(), *grads
 
 
 def test_graph_replay(fused, inputs):
@@ -54,7 +60,9 @@ def test_device_that_is_not_current(fused, inputs):
     torch.testing.assert_close(found, with_gradients(fused, inputs), check_device=False)
 
 
-def test_float32_follows_the_matmul_setting(operator, fused):
+def test_float32_follows_the_matmul_setting(operator, fused, differentiable):
+    if operator.name == "center_weights":
+        pytest.skip("it has no product")
     inputs = operator.inputs((64,), d=256, device="cuda")
     exact = step(operator.eager, [x.double() if x.is_floating_point() else x for x in inputs])[1]
 
@@ -69,9 +77,9 @@ def test_float32_follows_the_matmul_setting(operator, fused):
         torch.set_float32_matmul_precision("highest")
 
 
-def test_inference_is_one_launch(operator, fused, inputs):
-    if operator.name != "subspace_fuse":
-        pytest.skip("this is promised for subspace_fuse")
+def test_inference_is_one_launch(operator, fused, target, inputs):
+    if operator.name != "subspace_fuse" or target.backend == "torch":
+        pytest.skip("this is promised for subspace_fuse's kernels")
     fused(*inputs)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         fused(*inputs)

@@ -23,8 +23,8 @@ def check(found, eager, inputs):
 
 @pytest.fixture(autouse=True)
 def room(target):
-    if target.interpreted:
-        pytest.skip("too slow for the interpreter")
+    if target.device == "cpu" and target.backend != "cpu":
+        pytest.skip("too slow on a CPU")
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if (torch.cuda.mem_get_info()[0] if target.device == "cuda" else memory) < 20 << 30:
         pytest.skip("needs 20 GB")

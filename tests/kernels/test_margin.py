@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -11,7 +12,7 @@ from torch.nn.functional import cross_entropy, normalize
 from torch.testing import assert_close
 
 import mlff_kernels as mk
-from mlff_kernels.ops.margin import raw
+from mlff_kernels.ops.margin_loss import op
 
 from . import oracle
 from .cases import check_loss, margin_inputs, mlff_inputs
@@ -53,6 +54,8 @@ def test_random_problems(build):
         margin=st.sampled_from([0, 0.35, 0.5]),
         kind=st.sampled_from(KINDS),
         reduction=st.sampled_from(["mean", "sum", "none"]),
+        label_smoothing=st.sampled_from([0, 0.1]),
+        score_budget=st.sampled_from([0, 5000, 1 << 20]),
     )
     @settings(max_examples=20 if build.backend == "cpu" else 8)
     def check(make, sizes, dtype, **options):
@@ -63,6 +66,8 @@ def test_random_problems(build):
 
 @pytest.mark.parametrize("sizes", [((70,), 33, 3000), ((9,), 1100, 1300), ((700,), 16, 7)], ids=str)
 def test_large_problems(build, sizes):
+    if build.interpreted and sizes[2] > 100:
+        pytest.skip("too slow for the interpreter, which has the test of chunks below")
     for dtype in build.dtypes[:2]:
         check_loss(build.backend, margin_inputs(*sizes, dtype=dtype, device=build.device))
 
@@ -72,15 +77,19 @@ def test_large_problems(build, sizes):
 def test_any_number_of_threads(threads, count, classes):
     threads(count)
     check_loss("cpu", margin_inputs((70,), 600, classes))
+    check_loss("cpu", mlff_inputs((23,), 40, classes), score_budget=30_000)
 
 
-def test_triton_joins_chunks_and_parts(target, monkeypatch):
-    if target.backend != "triton":
-        pytest.skip("only Triton works in chunks")
-    monkeypatch.setattr("mlff_kernels.ops.margin.triton.CHUNK_BYTES", 20_000)
-    monkeypatch.setattr("mlff_kernels.ops.margin.triton.PROGRAMS", 2)
-    for dtype in target.dtypes:
-        check_loss("triton", margin_inputs((9,), 20, 2500, dtype=dtype, device=target.device))
+@pytest.mark.parametrize("score_budget", [0, 30_000])
+def test_chunks_parts_and_blocks_are_joined(target, monkeypatch, score_budget):
+    """Some classes' scores are kept in the gradient, some in spare memory, and some not at all."""
+    monkeypatch.setattr("mlff_kernels.ops.layout.CPU_BLOCK_VALUES", 1500)
+    if target.backend == "triton":
+        monkeypatch.setattr("mlff_kernels.ops.margin_loss.triton.CHUNK_VALUES", 10_000)
+        monkeypatch.setattr("mlff_kernels.ops.margin_loss.triton.PROGRAMS", 2)
+    for dtype in target.dtypes[:3]:
+        inputs = mlff_inputs((11,), 16, 700, 2, dtype, target.device)
+        check_loss(target.backend, inputs, score_budget)
 
 
 def test_no_margin_at_scale_one_is_equation_10():
@@ -102,7 +111,7 @@ def test_some_labels_ignored(target, make, ignore_index, reduction):
 @pytest.mark.parametrize("batch", [0, 5])
 @pytest.mark.parametrize("name", ["margin", "mlff"])
 def test_nothing_to_count(target, name, batch, reduction):
-    inputs = globals()[f"{name}_inputs"]((batch,), device=target.device)
+    inputs = {"margin": margin_inputs, "mlff": mlff_inputs}[name]((batch,), device=target.device)
     inputs[-1][:] = -100
     fused = partial(getattr(mk, f"{name}_loss"), reduction=reduction, backend=target.backend)
     with poisoned_allocations():
@@ -183,9 +192,9 @@ def test_bad_labels_are_never_ignored(target, label, monkeypatch):
                 IndexError, match=f"labels: got {label}, expected 0 to 10 or ignore"
             ):
                 loss(backend=backend)
-    if target.backend == "triton":
-        monkeypatch.setattr(raw, "check_label_values", lambda *_: None)  # as on a GPU
-        assert loss(backend="triton").isnan().tolist() == [False, False, True, False, False]
+    if target.backend != "cpu":
+        monkeypatch.setattr(op, "check_label_values", lambda *_: None)  # as on a GPU
+        assert loss(backend=target.backend).isnan().tolist() == [False, False, True, False, False]
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.uint8])
@@ -235,10 +244,38 @@ X, W, Y = margin_inputs()
         ({"labels": Y.float()}, TypeError, "labels: got dtype torch.float32, expected an integer"),
         ({"labels": Y.to("meta")}, ValueError, "labels: got device meta, expected cpu"),
         ({"labels": Y.tolist()}, TypeError, "labels: got list, expected a tensor"),
-        ({"kind": "sphere"}, ValueError, "kind: got 'sphere', expected 'additive' or 'arc'"),
+        (
+            {"kind": "sphere"},
+            ValueError,
+            "kind: got 'sphere', expected 'additive', 'arc', 'combined'",
+        ),
         ({"kind": "arc", "margin": 28.6}, ValueError, "margin: got 28.6, expected radians"),
         ({"scale": 0}, ValueError, "scale: got 0, expected a positive number"),
-        ({"scale": torch.ones(())}, TypeError, "scale: got Tensor, expected a number"),
+        ({"scale": "30"}, TypeError, "scale: got str, expected a number or a tensor"),
+        ({"scale": np.float32("nan")}, ValueError, "scale: got nan, expected a finite number"),
+        ({"scale": torch.ones(5)}, ValueError, r"scale: got shape \[5\], expected a single value"),
+        ({"margin": torch.ones(5, 1)}, ValueError, r"margin: got shape \[5, 1\], .* \[B\] = \[5\]"),
+        ({"margin": torch.ones(11)}, ValueError, r"margin: got shape \[11\], .* \[B\] = \[5\]"),
+        ({"margin": Y}, TypeError, "margin: got dtype torch.int64, expected a floating"),
+        ({"margin": torch.ones(5, device="meta")}, ValueError, "margin: got device meta"),
+        ({"margin": (1, 0.3, 0.2)}, TypeError, "margin: got tuple, expected a number"),
+        ({"kind": "combined"}, TypeError, r"margin: got 0.35, expected \(m1, m2, m3\)"),
+        ({"kind": "combined", "margin": (0, 0.3, 0)}, ValueError, "m1: got 0, expected a positive"),
+        ({"kind": "adaface"}, ValueError, "only MarginLoss has it"),
+        (
+            {"weight": torch.ones(5)},
+            ValueError,
+            r"weight: got shape \[5\], expected \[C\] = \[11\]",
+        ),
+        ({"weight": torch.ones(11, requires_grad=True)}, ValueError, "weight: .* no gradient"),
+        ({"label_smoothing": 10}, ValueError, "label_smoothing: got 10, expected a number from 0"),
+        (
+            {"score_budget": -1},
+            ValueError,
+            "score_budget: got -1, expected a number of bytes",
+        ),
+        ({"process_group": "world"}, TypeError, "process_group: got 'world', expected"),
+        ({"process_sizes": [(5, 11)]}, ValueError, "process_sizes: got sizes but no process_group"),
         ({"reduction": "avg"}, ValueError, "reduction: got 'avg', expected"),
         ({"backend": "cuda"}, ValueError, "backend: got 'cuda', expected 'auto' or one of"),
     ],
@@ -248,20 +285,26 @@ def test_bad_arguments(change, error, message):
         mk.margin_loss(**{"features": X, "class_weight": W, "labels": Y} | change)
 
 
-@pytest.mark.parametrize("needs", [[True, True], [False, True], [True, False]])
+def raw_options(backend):
+    return 3.0, 1.0, 0.0, 0.2, 0, 0.0, "mean", -100, torch.float32, 1000, backend
+
+
+@pytest.mark.parametrize("needs", [(True,) * 4, (False, False, True, False), (True, *[False] * 3)])
 def test_opcheck(target, needs):
-    inputs, options = margin_inputs(device=target.device), (torch.float32, target.backend)
-    forward, backward = torch.ops.mlff.class_scores_forward, torch.ops.mlff.class_scores_backward
-    lse, inverse_norms, score = forward(*inputs, 3.0, -100, *options)
-    torch.library.opcheck(forward, (*inputs, 3.0, -100, *options))
-    torch.library.opcheck(
-        backward, (*inputs, lse, inverse_norms, score, score + 1, needs, 3.0, *options)
-    )
+    features, center, weight, labels = mlff_inputs(device=target.device)
+    terms = features.new_tensor([3, 1, 0, 0.2]).repeat(5, 1)
+    arguments = features, center, weight, terms, labels, None, *raw_options(target.backend), *needs
+    forward, backward = torch.ops.mlff.margin_loss_forward, torch.ops.mlff.margin_loss_backward
+    loss, slopes, _ = forward(*arguments)
+    torch.library.opcheck(forward, arguments)
+    torch.library.opcheck(backward, (*arguments, slopes, loss))
 
 
 def test_raw_operators_check_their_arguments():
-    forward = torch.ops.mlff.class_scores_forward
+    forward, rest = torch.ops.mlff.margin_loss_forward, (None, *raw_options("cpu"), *[False] * 4)
     with pytest.raises(TypeError, match=r"class_weight: got dtype torch\.float64"):
-        forward(X, W.double(), Y, 3.0, -100, torch.float32, "cpu")
+        forward(X, None, W.double(), None, Y, *rest)
     with pytest.raises(TypeError, match=r"labels: got dtype torch\.int32"):
-        forward(X, W, Y.int(), 3.0, -100, torch.float32, "cpu")
+        forward(X, None, W, None, Y.int(), *rest)
+    with pytest.raises(ValueError, match=r"terms: got shape \[5, 3\]"):
+        forward(X, None, W, X[:, :3], Y, *rest)

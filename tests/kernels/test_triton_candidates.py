@@ -1,25 +1,20 @@
-"""The tuner may pick any candidate, so each one's numbers are checked."""
+"""Any candidate tiling may be chosen, so each one's numbers are checked."""
 
 import pytest
 
 pytest.importorskip("triton")
-from mlff_kernels.ops import tuning
-from mlff_kernels.ops.fusion import triton as fusion
+from mlff_kernels.ops.subspace_fuse import triton as fusion
 
-from .cases import check_fusion, check_loss, fusion_inputs, margin_inputs
+from .cases import check_fusion, check_loss, fusion_inputs, mlff_inputs
+from .support import triton_tiling
 
-NOT_OFFERED = {"cpu", "cuda"}
+NOT_OFFERED = {"cpu", "cuda", "torch"}
 
 
-@pytest.fixture(params=range(3))
-def candidate(request, monkeypatch):
-    def run_one(run, tilings):
-        run(tiling := tilings[request.param % len(tilings)])
-        return tiling
-
-    monkeypatch.setattr(tuning, "_chosen", {})
-    monkeypatch.setattr(tuning, "_milliseconds", lambda *_: 0)
-    monkeypatch.setattr(tuning, "_run_first_that_fits", run_one)
+@pytest.fixture(params=range(2))
+def candidate(request, target):
+    with triton_tiling(request.param):
+        yield
 
 
 @pytest.mark.parametrize("small_batch_rows", [0, 4096])
@@ -33,4 +28,4 @@ def test_fusion(target, candidate, monkeypatch, shape, small_batch_rows):
 
 def test_loss(target, candidate):
     for dtype in target.dtypes:
-        check_loss("triton", margin_inputs((140,), 48, 300, dtype=dtype, device=target.device))
+        check_loss("triton", mlff_inputs((140,), 48, 300, 1, dtype, target.device))

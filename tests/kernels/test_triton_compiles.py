@@ -10,10 +10,17 @@ import pytest
 
 pytest.importorskip("triton")
 from .offline_gpu import SHARED_MEMORY
+from .offline_gpu.problems import SETS
 
 pytestmark = pytest.mark.offline_gpu
-# These also get awkward shapes and the other dtypes.
-THOROUGH = set(SHARED_MEMORY) if os.environ.get("MLFF_THOROUGH") else {89}
+# Every target gets every kernel under autocast. To save time, they take turns at the other sets.
+MORE = {80: "usual float32", 89: "usual TF32", 90: "all bfloat16"}
+
+
+def sets_for(arch):
+    if os.environ.get("MLFF_THOROUGH"):
+        return list(SETS)
+    return ["usual", "ragged", "others", *([MORE[arch]] if arch in MORE else [])]
 
 
 @pytest.fixture(scope="module")
@@ -21,20 +28,21 @@ def compiled(pytestconfig):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
 
     def compile_for(arch):
-        problems = "every" if arch in THOROUGH else "main"
-        command = [sys.executable, "-m", "tests.kernels.offline_gpu.compile", str(arch), problems]
+        command = [sys.executable, "-m", "tests.kernels.offline_gpu.compile", str(arch)]
         return json.loads(
-            subprocess.check_output(command, cwd=pytestconfig.rootpath, env=environment)
+            subprocess.check_output(
+                command + sets_for(arch), cwd=pytestconfig.rootpath, env=environment
+            )
         )
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        archs = sorted(SHARED_MEMORY, key=lambda arch: arch not in THOROUGH)
+        archs = sorted(SHARED_MEMORY, key=lambda arch: arch not in MORE)
         return dict(zip(archs, pool.map(compile_for, archs), strict=True))
 
 
 @pytest.mark.parametrize("arch", SHARED_MEMORY)
 def test_fits_shared_memory_and_registers(compiled, arch):
-    assert len(compiled[arch]) >= 35
+    assert len(compiled[arch]) >= 45
     assert [k for k in compiled[arch] if k["shared"] > SHARED_MEMORY[arch] or k["spilled"]] == []
 
 

@@ -8,11 +8,12 @@ from functools import partial
 import torch
 
 import mlff_kernels as mk
-from mlff_kernels import backends
+from mlff_kernels import backends, torch_internals
 from mlff_kernels.ops import gpu
 
+from .. import oracle
 from ..cases import check_fusion, fusion_inputs
-from ..support import restrided, with_gradients
+from ..support import assert_matches_oracle, restrided, with_gradients
 
 RAGGED = (7,), 3, 75, 5, 13
 SHAPES = [
@@ -30,7 +31,7 @@ def install(path):
     spec.loader.exec_module(sys.modules[spec.name])
     backends.HAS_CUDA_MODULE = True
     backends._gpu_obstacle = lambda *_: None
-    gpu.current_stream = lambda _: 0
+    torch_internals.current_stream = lambda _: 0
 
 
 def check_all():
@@ -49,6 +50,9 @@ def check_all():
             lambda x, i=index: fuse(*inputs[:i], x, *inputs[i + 1 :]), [inputs[index]]
         )
         torch.testing.assert_close(found[1], exact[index + 1])
+    cast = torch.autocast("cpu", torch.bfloat16)
+    eager = cast(mk.reference.subspace_fuse)
+    assert_matches_oracle(cast(fuse), eager, oracle.subspace_fuse, inputs, torch.bfloat16)
     gpu.allows_tf32 = lambda _: True
     for ours, truth in zip(with_gradients(fuse, inputs), exact, strict=True):
         assert 1e-5 < (ours - truth).norm() / truth.norm() < 2e-3, "TF32 keeps 11 bits"

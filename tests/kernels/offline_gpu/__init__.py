@@ -6,12 +6,10 @@ memory, and stop just before the kernel would start. It needs a process without 
 
 from types import SimpleNamespace
 
-import torch
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
 from mlff_kernels import backends
-from mlff_kernels.ops import tuning
 
 # The most shared memory that a block can ask for, from the CUDA programming guide.
 SHARED_MEMORY = {80: 166912, 86: 101376, 89: 101376, 90: 232448, 100: 232448, 120: 101376}
@@ -34,5 +32,3 @@ def install(arch, on_launch=lambda *_: None):
         )
     )
     backends._gpu_obstacle = lambda *_: None
-    torch.cuda.is_current_stream_capturing = lambda: False
-    tuning.do_bench = lambda run, **_: run() or 1.0
