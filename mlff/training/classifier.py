@@ -63,13 +63,22 @@ class Classifier:
             if rows is not None and x.ndim:
                 x[rows] = part[name]
 
-    def _sample(self, labels: Indices, rng: np.random.Generator) -> tuple[Indices, Indices]:
-        """Each shard's sample starts with the batch's classes, so any process can number them."""
-        present, renumbered, start = np.unique(labels), labels.copy(), 0
+    def used_by_rank(self, labels: Indices) -> list[int]:
+        """How many classes each process's weights have in the step with this batch."""
+        return [count for _, _, count in self._shards(labels)]
+
+    def _shards(self, labels: Indices) -> Iterator[tuple[range, Indices, int]]:
+        """Each shard, the batch's classes in it, and the size of its sample."""
+        present = np.unique(labels)
         for rank in range(self.cluster.size):
             shard = self.cluster.shard(self.classes, rank)
             own = present[(present >= shard.start) & (present < shard.stop)]
-            count = max(len(own), math.ceil(self.share * len(shard)))
+            yield shard, own, max(len(own), math.ceil(self.share * len(shard)))
+
+    def _sample(self, labels: Indices, rng: np.random.Generator) -> tuple[Indices, Indices]:
+        """Each shard's sample starts with the batch's classes, so any process can number them."""
+        renumbered, start = labels.copy(), 0
+        for rank, (shard, own, count) in enumerate(self._shards(labels)):
             here = np.isin(labels, own)
             renumbered[here] = start + np.searchsorted(own, labels[here])
             start += count

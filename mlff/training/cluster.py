@@ -59,7 +59,8 @@ class Cluster:
 
 @contextmanager
 def join(device: torch.device) -> Iterator[Cluster]:
-    started_here = not dist.is_initialized() and int(os.environ.get("WORLD_SIZE", 1)) > 1
+    launched = dist.is_torchelastic_launched() or int(os.environ.get("WORLD_SIZE", 1)) > 1
+    started_here = launched and not dist.is_initialized()
     if started_here:
         if device.type == "cuda":
             torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))

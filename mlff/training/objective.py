@@ -15,6 +15,7 @@ from .recipe import architecture_of
 from .settings import Resolved
 
 IGNORED = -100  # the label of a photo that could not be read
+Sizes = list[tuple[int, int]]  # each process's photos and classes
 
 
 def _freeze_unused(backbone: nn.Module, size: int) -> None:
@@ -62,7 +63,12 @@ class Objective(nn.Module):
             self.centers = nn.Parameter(0.01 * torch.randn(classes, architecture.dim))
 
     def forward(
-        self, pixels: Tensor, class_weight: Tensor, labels: Tensor, people: Tensor
+        self,
+        pixels: Tensor,
+        class_weight: Tensor,
+        labels: Tensor,
+        people: Tensor,
+        sizes: Sizes | None,
     ) -> Tensor:
         """The summed loss. `labels` number the sampled class weights, and `people` everyone."""
         settings, features = self.settings, self.network(pixels)
@@ -74,6 +80,7 @@ class Objective(nn.Module):
             "ignore_index": IGNORED,
             "backend": "auto" if settings.backend == "cuda" else settings.backend,
             "process_group": self.group,
+            "process_sizes": sizes,
         }
         if self.network.fuses:
             center = self.network.decision_center

@@ -13,7 +13,7 @@ from ..errors import MlffError
 from ..models.storage import prefixed
 from .classifier import Classifier
 from .cluster import Cluster
-from .objective import IGNORED, Objective
+from .objective import IGNORED, Objective, Sizes
 from .optimizers import NetworkOptimizers, schedule
 from .recipe import AUGMENTATION
 from .settings import Resolved
@@ -91,19 +91,28 @@ class Trainer:
                 torch.from_numpy(self.cluster.own_part(people)),
             )
             parts = (send(x, device).tensor_split(passes) for x in inputs)
-            for done, part in enumerate(zip(*parts, strict=True), 1):
-                total += self._differentiate(weight, *part, last=done == passes)
+            for index, part in enumerate(zip(*parts, strict=True)):
+                sizes = self._process_sizes(people, index)
+                total += self._differentiate(weight, *part, sizes=sizes, last=index + 1 == passes)
             self._update([*self.optimizers.all, class_optimizer], weight, self.learning_rate(step))
         return total
 
+    def _process_sizes(self, people: Indices, index: int) -> Sizes | None:
+        """Each process's photos and classes in a pass. Exchanging them would make a GPU wait."""
+        if self.cluster.group is None:
+            return None
+        batches = np.array_split(people, self.cluster.size)
+        photos = (len(np.array_split(x, self.settings.accumulate)[index]) for x in batches)
+        return list(zip(photos, self.classifier.used_by_rank(people), strict=True))
+
     def _differentiate(
-        self, weight: Tensor, pixels: Tensor, *targets: Tensor, last: bool
+        self, weight: Tensor, pixels: Tensor, *targets: Tensor, sizes: Sizes | None, last: bool
     ) -> Tensor:
         """One pass. The processes exchange gradients only in the last."""
         objective, half = self._parallel or self.objective, self.dtype is not torch.float32
         with self._parallel.no_sync() if self._parallel and not last else nullcontext():
             with torch.autocast(self.cluster.device.type, self.dtype, enabled=half):
-                loss = objective(pixels, weight, *targets) / self.batch_size
+                loss = objective(pixels, weight, *targets, sizes) / self.batch_size
             # Gradients are averaged over the processes, and their losses are to be added.
             self.scaler.scale(loss * self.cluster.size).backward()
         return loss.detach()
