@@ -61,6 +61,17 @@ def _eight_bits(stored: NDArray[Any]) -> Pixels:
     return ((values - black) * (255 / (white - black))).round().astype(np.uint8)
 
 
+def _rebuilt(tile: Any, codec: str, arguments: Any) -> Any:
+    # A tile is a named tuple from Pillow 11, and a plain one before.
+    return getattr(tile, "_make", tuple)([codec, *tile[1:3], arguments])
+
+
+def read_deep_ppm_as_raw(image: ImageFile.ImageFile) -> None:
+    """Pillow rounds a 16-bit colour PPM to 8 bits, in Python. Its bytes are those of a raw tile."""
+    if image.tile and (image.tile[0][0], image.tile[0][3]) == ("ppm", ("RGB", 65535)):
+        image.tile = [_rebuilt(image.tile[0], "raw", "RGB;16B")]
+
+
 def low_byte_tiles(image: ImageFile.ImageFile) -> list[Any]:
     """Pillow keeps only the high byte of 16-bit colour. These tiles make it decode the low one."""
     tiles = []
@@ -69,9 +80,7 @@ def low_byte_tiles(image: ImageFile.ImageFile) -> list[Any]:
         if layout not in ("RGB;16B", "RGB;16L", "RGB;16N"):
             return []
         swapped = layout[:-1] + OTHER_BYTE[layout[-1]]
-        # A tile is a named tuple from Pillow 11, and a plain one before.
-        rebuild = getattr(tile, "_make", tuple)
-        tiles.append(rebuild([*tile[:3], (swapped, *rest) if rest else swapped]))
+        tiles.append(_rebuilt(tile, tile[0], (swapped, *rest) if rest else swapped))
     return tiles
 
 

@@ -13,7 +13,7 @@ from PIL import Image, UnidentifiedImageError
 
 from ..errors import ImageError, NoFaceError, install_hint
 from ..files import StrPath
-from .appearance import Pixels, as_shown, colour_from_bytes, low_byte_tiles
+from .appearance import Pixels, as_shown, colour_from_bytes, low_byte_tiles, read_deep_ppm_as_raw
 
 Image.init()
 if importlib.util.find_spec("pillow_heif"):
@@ -53,6 +53,7 @@ def read_image(source: StrPath | bytes, *, name: str = "image bytes") -> Pixels:
         _decoding(str(file) if isinstance(file, Path) else name),
         Image.open(file, formats=FORMATS) as image,
     ):
+        read_deep_ppm_as_raw(image)
         low_tiles = low_byte_tiles(image)
         pixels = as_shown(image)
         if low_tiles and pixels.max() < 64:  # the picture may have fewer bits than its file

@@ -161,7 +161,7 @@ def test_any_depth_has_its_usual_brightness(tmp_path, values):
     np.testing.assert_allclose(mlff.read_image(tmp_path / "a.tiff")[1:, :, 0], RAMP[1:], atol=1)
 
 
-@pytest.mark.parametrize("suffix", ["png", "tiff"])
+@pytest.mark.parametrize("suffix", ["png", "tiff", "ppm"])
 @pytest.mark.parametrize(("gain", "dimmed"), [(4, 1), (16, 1), (257, 1), (257, 5)])
 def test_deep_colour(tmp_path, suffix, gain, dimmed):
     cv2 = pytest.importorskip("cv2")
