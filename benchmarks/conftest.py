@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from . import machine
-from .racing import check, median_times
+from .racing import check, median_times, step
 from .report import tables
 
 RESULTS = {"machines": {}, "cases": {}, "commands": {}}
@@ -30,37 +30,54 @@ def device(request):
     return request.param
 
 
-@pytest.fixture(params=[torch.float32, torch.bfloat16], ids=["float32", "bfloat16"])
-def dtype(request):
-    return request.param
+@pytest.fixture
+def dtype(precision):
+    """That of the products. A test's `precision` is "float32", "bfloat16", or "autocast": bfloat16
+    autocast with float32 inputs, as a model's parameters are."""
+    return torch.float32 if precision == "float32" else torch.bfloat16
 
 
 @pytest.fixture
-def record(benchmark, request):
-    """Keeps a result, and writes it out at once, in case the run is cut short."""
+def keep(request):
+    """Adds results to this run's, and writes them out at once, in case the run is cut short."""
 
-    def keep(section, device, result):
-        setting = machine.setting(device)
-        benchmark.extra_info.update(result)
-        RESULTS[section][f"{request.node.name} on {setting}"] = result | {"setting": setting}
-        if setting not in RESULTS["machines"]:
-            RESULTS["machines"][setting] = machine.describe(device)
+    def add(results):
+        for section, entries in results.items():
+            RESULTS[section] |= entries
         if path := request.config.getoption("--results"):
             old = json.loads(path.read_text()) if path.exists() else {}
             merged = {key: old.get(key, {}) | new for key, new in RESULTS.items()}
             path.write_text(json.dumps(merged, indent=1) + "\n")
 
-    return keep
+    return add
 
 
 @pytest.fixture
-def race(benchmark, record, device, dtype):
-    def run(suite, case, inputs, calls, operations):
+def record(benchmark, keep, request):
+    def add(section, device, result):
+        setting = machine.setting(device)
+        benchmark.extra_info.update(result)
+        results = {section: {f"{request.node.name} on {setting}": result | {"setting": setting}}}
+        if setting not in RESULTS["machines"]:
+            results["machines"] = {setting: machine.describe(device)}
+        keep(results)
+
+    return add
+
+
+@pytest.fixture
+def race(benchmark, record, device, precision, dtype):
+    def run(suite, case, functions, inputs, backward, operations, ready_calls=()):
+        if precision == "autocast":
+            functions = {name: torch.autocast(device, dtype)(f) for name, f in functions.items()}
+        calls = {name: step(f, inputs, backward) for name, f in functions.items()} | dict(
+            ready_calls
+        )
         check(calls, dtype)
         size = sum(x.nbytes for x in (*inputs, *calls["fused"]()))
         result = {
             "suite": suite,
-            "dtype": str(dtype).removeprefix("torch."),
+            "dtype": "bfloat16 autocast" if precision == "autocast" else precision,
             **case,
             "seconds": median_times(calls, device),
             "ceiling": machine.ceiling(device, dtype, operations, size),

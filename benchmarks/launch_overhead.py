@@ -11,24 +11,24 @@ from types import SimpleNamespace
 import torch
 
 import mlff_kernels as mk
-from mlff_kernels import backends
-from mlff_kernels.ops import gpu
+from mlff_kernels import backends, torch_internals
 from tests.kernels import offline_gpu
+from tests.kernels.support import triton_tiling
 
 if __name__ == "__main__":
     offline_gpu.install(90)
     names = ["triton"]
     if backends.HAS_CUDA_MODULE:
-        from mlff_kernels.ops.fusion import cuda
+        from mlff_kernels.ops.subspace_fuse import cuda
 
         cuda.module = SimpleNamespace(fusion_forward=lambda *_: 1024)
-        gpu.current_stream = lambda _: 0
+        torch_internals.current_stream = lambda _: 0
         names.append("cuda")
     layer = mk.SubspaceFusion(512, dtype=torch.bfloat16)
     inputs = torch.zeros(8, 4, 512, dtype=torch.bfloat16), layer.weight, layer.centers
     for name in names:
         for training in False, True:
-            with torch.set_grad_enabled(training):
+            with torch.set_grad_enabled(training), triton_tiling(0):
                 call = partial(mk.subspace_fuse, *inputs, backend=name)
                 time = sorted(timeit.repeat(call, number=1000, repeat=15))[7] * 1e3
             print(f"{name:8}{'training' if training else 'inference':11}{time:5.1f} µs")

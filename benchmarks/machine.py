@@ -26,6 +26,18 @@ def setting(device):
     return ", ".join(parts)
 
 
+def avx2_environment(cache):
+    """Holds our kernels and the peers to AVX2. torch.compile would crash on the code that it has
+    cached for wider vectors, so it gets a cache of its own."""
+    return os.environ | {
+        "MLFF_CPU_ISA": "avx2",
+        "ATEN_CPU_CAPABILITY": "avx2",
+        "ONEDNN_MAX_CPU_ISA": "AVX2",
+        "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+        "TORCHINDUCTOR_CACHE_DIR": str(cache),
+    }
+
+
 def describe(device):
     threads = torch.get_num_threads()
     cpu = f"{torch.cpu.get_capabilities()['cpu_name']}, {threads} thread{'s' * (threads > 1)}"

@@ -30,10 +30,11 @@ def step(function, inputs, backward):
     return call
 
 
-def fused_backends(device, dtype, offered=("cpu", "triton", "cuda")):
-    """{contestant's name: back end}. "fused" is what users get by default."""
-    _, *others = (name for name in mk.available_backends(device, dtype) if name in offered)
-    return {"fused": "auto"} | {f"fused {name}": name for name in others}
+def fused_backends(device, dtype, offered=("triton", "cuda", "torch")):
+    """{contestant's name: back end}. "fused" is what users get by default; on a GPU,
+    what it chooses from races too."""
+    others = [] if device == "cpu" else mk.available_backends(device, dtype)
+    return {"fused": "auto"} | {f"fused {name}": name for name in others if name in offered}
 
 
 def check(calls, dtype):
@@ -44,14 +45,16 @@ def check(calls, dtype):
             assert error < (1e-3 if dtype is torch.float32 else 0.1), f"{name} is wrong"
 
 
+def burst_size(call, device):
+    first = machine.seconds(call, device)
+    return 0 if first > 1 else int(BURST_SECONDS / min(first, machine.seconds(call, device)))
+
+
 def median_times(calls, device):
     """Contestants take turns. Each turn starts with calls that are not counted, which let the
     last contestant's threads stop spinning and its memory be reused."""
     times = {name: [] for name in calls}
-    repeats = {
-        name: int(BURST_SECONDS / min(machine.seconds(call, device) for _ in range(2)))
-        for name, call in calls.items()
-    }
+    repeats = {name: burst_size(call, device) for name, call in calls.items()}
     for _ in range(ROUNDS if any(repeats.values()) else SLOW_ROUNDS):
         for name, call in calls.items():
             machine.seconds(call, device, 2 * repeats[name] or 1)

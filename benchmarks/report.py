@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 RESULTS = Path(__file__).with_name("results.json")
+PLOTTED = "cpu, float32", "cpu, bfloat16 autocast"
 DOCS = Path(__file__).parents[1] / "docs"
 
 
@@ -23,9 +24,10 @@ def speedup(case, name):
 
 
 def lead(case, ours="fused"):
-    """Over the better of eager and compile."""
+    """Over the best peer that can train: eager, compile or, for a loss, chunked compile."""
     seconds = case["seconds"]
-    return min(seconds["eager"], seconds["torch.compile"]) / seconds[ours]
+    peers = (seconds.get(name) for name in ("eager", "torch.compile", "chunked compile"))
+    return min(filter(None, peers)) / seconds[ours]
 
 
 def markdown(rows):
@@ -45,7 +47,8 @@ def table(cases):
                 f"{case['ceiling'] / time:.0%}",
                 *(f"{speedup(case, name):.2f}×" for name in others),
                 ", ".join(
-                    f"{memory[name] / 1e6:.0f}" for name in ("fused", "eager", "torch.compile")
+                    f"{memory[name] / 1e6:.{int(memory[name] < 1e7)}f}"
+                    for name in ("fused", "eager", "torch.compile")
                 ),
             ]
         )
@@ -56,10 +59,23 @@ def table(cases):
             rows.append([f"geometric mean, {label}", "", "", *(f"{x:.2f}×" for x in means), ""])
             best = map(lead, chosen)
             summaries.append(f"{geometric_mean(best):.2f}× on the {label} shapes")
-    note = (
-        f"\n\nAgainst the better of eager and compile: {', '.join(summaries)}." if summaries else ""
-    )
+    note = f"\n\nAgainst the best PyTorch peer: {', '.join(summaries)}." if summaries else ""
     return markdown(rows) + note
+
+
+def summary_table(results):
+    """Each race's lead over the best peer, over all its shapes."""
+    races = defaultdict(list)
+    for cases in grouped(results).values():
+        suite = cases[0]["suite"].partition(",")[0]
+        name = "the losses" if suite in ("margin_loss", "whole head") else suite
+        races[name, f"{cases[0]['setting']}, {cases[0]['dtype']}"] += cases
+    rows = [["", "setting", "cases", "geometric mean", "listed shapes", "drawn shapes", "lowest"]]
+    for names, cases in races.items():
+        groups = cases, *([x for x in cases if x["drawn"] is drawn] for drawn in (False, True))
+        means = (f"{geometric_mean(map(lead, group)):.2f}×" if group else "" for group in groups)
+        rows.append([*names, str(len(cases)), *means, f"{min(map(lead, cases)):.2f}×"])
+    return markdown(rows)
 
 
 def interface_table(cases):
@@ -100,6 +116,8 @@ def command_table(results):
 
 def tables(results):
     found = {title: table(cases) for title, cases in grouped(results).items()}
+    if found:
+        found["summary"] = summary_table(results)
     if cases := [case for case in results["cases"].values() if case["suite"] == "interfaces"]:
         found["interfaces"] = interface_table(cases)
     if results["commands"]:
@@ -118,7 +136,7 @@ def write_section(page, name, text):
 def plot(results, path):
     from matplotlib.figure import Figure
 
-    groups = {title: cases for title, cases in grouped(results).items() if "float32" in title}
+    groups = {title: cases for title, cases in grouped(results).items() if title.endswith(PLOTTED)}
     figure = Figure(figsize=(11, 3.2 * -(-len(groups) // 2)), layout="constrained")
     for axes, (title, cases) in zip(
         figure.subplots(-(-len(groups) // 2), 2).flat, groups.items(), strict=False
@@ -147,7 +165,7 @@ if __name__ == "__main__":
         for setting, machine in results["machines"].items()
     ]
     found = tables(results)
-    sections = {name: found.pop(name) for name in ("interfaces", "commands")}
+    sections = {name: found.pop(name) for name in ("summary", "interfaces", "commands")}
     sections["operators"] = "\n\n".join(f"### {title}\n\n{text}" for title, text in found.items())
     for name, text in (sections | {"machines": "\n".join(machines)}).items():
         write_section(DOCS / "performance.md", name, text)

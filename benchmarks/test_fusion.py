@@ -9,7 +9,7 @@ import torch
 import mlff_kernels as mk
 
 from . import peers
-from .racing import fused_backends, step
+from .racing import fused_backends
 
 # (B, n, d, k)
 LISTED = [
@@ -38,21 +38,31 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.mark.parametrize("backward", [False, True], ids=["forward", "training"])
-def test_subspace_fuse(race, device, dtype, backward, shape):
-    if shape == GPU_ONLY and device == "cpu":
-        pytest.skip("this shape is for GPUs")
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "autocast"])
+def test_subspace_fuse(race, request, device, precision, dtype, backward, shape):
+    for_gpus = shape == GPU_ONLY or precision == "autocast"
+    if for_gpus and device == "cpu" and not request.config.getoption("--quick"):
+        pytest.skip("this case is for GPUs")
     batch, n, d, k = shape
-    layer = mk.SubspaceFusion(d, k, device=device, dtype=dtype)
+    layer = mk.SubspaceFusion(d, k, device=device, dtype=None if precision == "autocast" else dtype)
     inputs = [torch.randn(batch, n, d).to(layer.weight.data), layer.weight, layer.centers]
     eager = mk.reference.subspace_fuse
     functions = {
         name: partial(mk.subspace_fuse, backend=backend)
         for name, backend in fused_backends(device, dtype).items()
     } | {"eager": eager, "torch.compile": peers.compiled(eager)}
-    calls = {name: step(function, inputs, backward) for name, function in functions.items()}
+    calls = {}
     exportable = (device, dtype, backward) == ("cpu", torch.float32, False)
     if exportable and (session := peers.onnx_runtime(eager, *inputs)):
         calls["ONNX Runtime"] = session
     suite = f"subspace_fuse, {'forward + backward' if backward else 'forward'}"
     case = {"size": shape, "axes": "B, n, d, k", "drawn": shape not in (*LISTED, GPU_ONLY)}
-    race(suite, case, inputs, calls, (3 if backward else 1) * 2 * batch * n * d * d)
+    race(
+        suite,
+        case,
+        functions,
+        inputs,
+        backward,
+        (3 if backward else 1) * 2 * batch * n * d * d,
+        calls,
+    )

@@ -12,7 +12,6 @@ import torch
 import mlff_kernels as mk
 
 from . import peers
-from .racing import step
 
 # Ranges of B, d and C.
 SIZES = {"small": ((8, 64), (64, 256), (20, 500)), "large": ((200, 500), (300, 700), (8000, 20000))}
@@ -33,6 +32,14 @@ def interfaces(batch, n, d, k, classes):
     def listed(function):
         return lambda weight, centers, *levels: function(list(levels), weight, centers)
 
+    def with_options(function):
+        options = {
+            "kind": "combined",
+            "weight": torch.linspace(1, 2, classes),
+            "label_smoothing": 0.1,
+        }
+        return lambda x, w, y, s, m: function(x, w, y, scale=s, margin=(1.1, m, 0.1), **options)
+
     def best_scores(function):
         return lambda x, weight, center=None: function(x, weight, 5, decision_center=center)[0]
 
@@ -49,13 +56,20 @@ def interfaces(batch, n, d, k, classes):
             lambda x, *_: layer(x),
             *(eager.subspace_fuse, [levels, *fusion], True, 3 * projecting),
         ),
-        "margin_loss": both("margin_loss", [x, loss.weight, labels], True, 4 * scoring),
+        "margin_loss": both("margin_loss", [x, loss.weight, labels], True, 3 * scoring),
         "MarginLoss, arc": (
             lambda x, _, labels: loss(x, labels),
-            *(partial(eager.margin_loss, kind="arc"), [x, loss.weight, labels], True, 4 * scoring),
+            *(partial(eager.margin_loss, kind="arc"), [x, loss.weight, labels], True, 3 * scoring),
         ),
         "mlff_loss": both(
-            "mlff_loss", [levels, center, loss.weight, labels], True, 4 * (n + 1) * scoring
+            "mlff_loss", [levels, center, loss.weight, labels], True, 3 * n * scoring
+        ),
+        "margin_loss, every option": both(
+            "margin_loss",
+            [x, loss.weight, labels, torch.tensor(30.0), torch.rand(batch) / 2],
+            True,
+            3 * scoring,
+            with_options,
         ),
         "center_weights": both("center_weights", [levels, center], True, 0),
         "top_classes": both("top_classes", [x, loss.weight], False, scoring, best_scores),
@@ -65,7 +79,7 @@ def interfaces(batch, n, d, k, classes):
     }
 
 
-@pytest.mark.parametrize("dtype", [torch.float32], ids=["float32"])
+@pytest.mark.parametrize("precision", ["float32"])
 @pytest.mark.parametrize("device", ["cpu"])
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("name", list(interfaces(1, 1, 1, 1, 1)))
@@ -83,6 +97,5 @@ def test_interface(race, request, name, size):
         "torch.compile": peers.compiled(eager),
         "fused, compiled": peers.compiled(lambda *x: fused(*x), reset=False),
     }
-    calls = {name: step(function, inputs, backward) for name, function in functions.items()}
     case = {"name": f"{name}, {size}", "size": shape, "axes": "B, n, d, k, C"}
-    race("interfaces", case, inputs, calls, operations)
+    race("interfaces", case, functions, inputs, backward, operations)
