@@ -38,6 +38,13 @@ Margined<Real> with_margin(Real cosine, const Terms<Real>& m, Outside outside) {
           along_turn * theta, along_turn};
 }
 
+// A third of std::log1p's time: the plain logarithm, with the rounding of 1 + x undone.
+template <class Real>
+MLFF_INLINE Real log_one_plus(Real x) {
+  const Real rounded = (1 + x) - 1;
+  return rounded == 0 ? x : std::log(1 + x) * (x / rounded);
+}
+
 template <class Real>
 Summary<Real> merged(const Summary<Real>* first, Index parts, Index step) {
   if (parts == 1) return *first;
@@ -119,7 +126,7 @@ class LossFinisher {
           with_margin(scores.target, m, i < call.levels ? call.outside : Outside::no_angle);
       // -log p = softplus(z). It forms no 1 - p, so it stays precise as p nears 1.
       const Real logit = m.scale * own.score, z = lse - logit;
-      const Real small = std::exp(-std::abs(z)), nll = (z > 0 ? z : 0) + std::log1p(small);
+      const Real small = std::exp(-std::abs(z)), nll = (z > 0 ? z : 0) + log_one_plus(small);
       loss += (on_own + on_others) * nll + on_others * logit - spread * m.scale * scores.total;
       const Real unit = 1 / ((1 + small) * divisor_);
       const Real p = (z > 0 ? small : 1) * unit, not_p = (z > 0 ? 1 : small) * unit;

@@ -77,6 +77,8 @@ class Product {
                 Lookahead& lookahead, Finish finish) const {
     const Matrix out = output.matrix;
     const Index depth = words<E>(right.rows());
+    // Small scratch is in cache already.
+    const bool far = out && !(output.padded && out.bytes() < 64 << 10);
     for (Index col = 0; col < right.cols(); col += kCols) {
       const Index cols = least(kCols, right.cols() - col);
       // Whole vectors of the compute type go from the registers straight to the output.
@@ -92,7 +94,7 @@ class Product {
         for (Index row = 0; row < rows; row += kTileRows) {
           const Tile<Real> tile{row, col, least(kTileRows, rows - row), cols,
                                 values.from(passing ? 0 : row)};
-          if (out && (direct ? word == 0 : last)) prefetch_for_writing(tile.in(out));
+          if (far && (direct ? word == 0 : last)) prefetch_for_writing(tile.in(out));
           const auto kernel = panel.copy ? multiply_tile<E, kTileRows, kTileVectors, true>
                                          : tile_kernel<E>(tile.rows, cols);
           kernel(left.from(row, word), panel, least(kBlockDepth, depth - word), tile.values,

@@ -25,19 +25,16 @@ def kind_of(options: Hashable, *tensors: Tensor | None) -> Hashable:
         return None
     cast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
     kind = [options, cast, torch.is_grad_enabled(), torch.get_num_threads()]
-    for x in tensors:
-        if x is None:
-            kind.append(None)
-        elif (
-            type(x) in PLAIN_TYPES
-            and x.is_cpu
-            and x.layout is torch.strided
-            and not x.is_nested
-            and x.is_contiguous()
-        ):
-            kind += x.shape, x.dtype, x.requires_grad
-        else:
-            return None
+    try:
+        for x in tensors:
+            if x is None:
+                kind.append(None)
+            elif type(x) in PLAIN_TYPES and x.is_cpu and x.is_contiguous():
+                kind += x.shape, x.dtype, x.requires_grad
+            else:
+                return None
+    except RuntimeError:  # a sparse or nested tensor, which the checks will name
+        return None
     return tuple(kind)
 
 

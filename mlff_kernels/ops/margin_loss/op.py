@@ -1,5 +1,6 @@
 """margin_loss and mlff_loss: equations 4, 5 and 11-13. A back end is as loss_steps.py says."""
 
+import functools
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -93,9 +94,7 @@ def margin_loss(
         >>> margin_loss(torch.eye(2), torch.eye(2), torch.tensor([0, 1]), scale=1, margin=1)
         tensor(0.6931)
     """
-    options = loss_options(
-        scale, margin_of(kind, margin), weight, label_smoothing, reduction, ignore_index
-    )
+    options = _options(scale, margin, kind, weight, label_smoothing, reduction, ignore_index)
     execution = Execution(backend, score_budget, process_group, process_sizes)
     return loss(features, None, class_weight, labels, options, execution)
 
@@ -124,12 +123,23 @@ def mlff_loss(
     in `margin_loss`. The fused decision is no cosine, so its margin is additive for every `kind`:
     m, or m2 + m3.
     """
-    options = loss_options(
-        scale, margin_of(kind, margin), weight, label_smoothing, reduction, ignore_index
-    )
+    options = _options(scale, margin, kind, weight, label_smoothing, reduction, ignore_index)
     check_tensor("decision_center", decision_center)
     execution = Execution(backend, score_budget, process_group, process_sizes)
     return loss(features, decision_center, class_weight, labels, options, execution)
+
+
+def _parse_options(scale: Term, margin: object, kind: str, *rest: Any) -> LossOptions:
+    return loss_options(scale, margin_of(kind, margin), *rest)
+
+
+_remembered_options = functools.lru_cache(maxsize=64, typed=True)(_parse_options)
+
+
+def _options(scale: Term, margin: Any, kind: str, weight: Tensor | None, *rest: Any) -> LossOptions:
+    plain = type(scale) in (float, int) and type(margin) in (float, int) and weight is None
+    parse = _remembered_options if plain and not is_dynamo_compiling() else _parse_options
+    return parse(scale, margin, kind, weight, *rest)
 
 
 def check_score_budget(budget: int) -> int:

@@ -105,7 +105,10 @@ class RepeatedFusion(torch.autograd.Function):
     def forward(
         ctx: Any, call: Repeat, features: Tensor, weight: Tensor, centers: Tensor
     ) -> Tensor:
-        projected = features.new_empty(call.projected_shape, dtype=call.dtype)
+        if call.overwrites:
+            projected = torch.empty_like(features)  # which is quicker
+        else:
+            projected = features.new_empty(call.projected_shape, dtype=call.dtype)
         ctx.save_for_backward(features, weight, centers, projected)
         ctx.call = call
         return _repeat_forward(call, features, weight, centers, projected)
