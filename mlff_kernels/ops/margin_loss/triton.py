@@ -27,7 +27,7 @@ __all__ = ["candidates", "finish", "gradients", "score"]
 # classes they grow by up to half, to stay within MANY_CHUNKS.
 CHUNK_VALUES, MANY_CHUNKS = 43 << 20, 40
 # (samples, classes, depth, warps, stages)
-HALF_TILES = [(128, 64, 64, 8, 3), (64, 64, 32, 4, 4)]
+HALF_TILES = [(128, 64, 32, 8, 4), (64, 64, 64, 8, 3)]
 # Registers also hold the parts of three TF32 passes or, in unaligned rows, each value's address.
 SMALL_TILE = (64, 32, 16, 8, 3)
 
