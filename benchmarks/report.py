@@ -136,7 +136,11 @@ def write_section(page, name, text):
 def plot(results, path):
     from matplotlib.figure import Figure
 
-    groups = {title: cases for title, cases in grouped(results).items() if title.endswith(PLOTTED)}
+    groups = {
+        title.replace(", cpu", "\ncpu"): cases
+        for title, cases in grouped(results).items()
+        if title.endswith(PLOTTED) and not title.startswith("small head")
+    }
     figure = Figure(figsize=(11, 3.2 * -(-len(groups) // 2)), layout="constrained")
     for axes, (title, cases) in zip(
         figure.subplots(-(-len(groups) // 2), 2).flat, groups.items(), strict=False

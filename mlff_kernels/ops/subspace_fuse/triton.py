@@ -6,6 +6,7 @@ are SAMPLES samples times LEVELS levels. Offsets are 64-bit throughout, which is
 are annotated as tensors: Triton reads `int` as 32 bits.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -274,6 +275,7 @@ def candidates(problem: Problem) -> list[int]:
     return [index for index, tile in enumerate(TILES) if tile.small_batch == small]
 
 
+@functools.cache
 def forward_tiling(tile: Tile, dtype: torch.dtype, n: int, d: int, k: int, f: int) -> Tiling:
     """The tile, reshaped to hold whole subspaces within the registers."""
     width = power_of_two(f)
@@ -310,6 +312,7 @@ def wide_tiling(tile: Tile, dtype: torch.dtype) -> Tiling:
     return dict(zip(names, table[tile.rows > 16], strict=True))
 
 
+@functools.cache
 def backward_tiling(k: int, f: int) -> Tiling:
     """This kernel is bound by memory, and one tiling serves."""
     width = min(power_of_two(f), 1024)
@@ -318,8 +321,8 @@ def backward_tiling(k: int, f: int) -> Tiling:
 
 
 def _cast(inputs: Inputs, saved: Saved) -> None:
-    copies = saved.cast_features, saved.cast_weight
-    feature_count, weight_count = (0 if x is None else x.numel() for x in copies)
+    feature_count = 0 if saved.cast_features is None else saved.cast_features.numel()
+    weight_count = 0 if saved.cast_weight is None else saved.cast_weight.numel()
     if feature_count or weight_count:
         launch(
             cast_kernel,
