@@ -18,8 +18,8 @@ import torch
 from PIL import Image
 
 import mlff
-from mlff.data.alignment import CROP
 from mlff.data.synthetic import synthetic_faces
+from mlff.faces.alignment import CROP
 from mlff.models.architecture import Architecture
 from mlff.models.network import FaceNetwork
 

@@ -3,13 +3,16 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .errors import ImageError, MlffError, NoFaceError
+from .errors import AmbiguousFaceError, ImageError, MlffError, NoFaceError, PoorFaceError
 
 if TYPE_CHECKING:
     from .data.images import read_image
     from .data.sources import open_faces
     from .evaluation import evaluate
-    from .models.model import FaceModel, load
+    from .models.embedder import Embedder, Face
+    from .models.loading import load
+    from .models.model import FaceModel
+    from .recognition.clustering import cluster
     from .recognition.export import export_onnx
     from .recognition.gallery import Gallery
     from .recognition.verification import calibrate, verify
@@ -18,26 +21,34 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `mlff --help` does not wait for PyTorch.
 _HOMES = {
+    "Embedder": "models.embedder",
+    "Face": "models.embedder",
     "FaceModel": "models.model",
+    "cluster": "recognition.clustering",
     "Gallery": "recognition.gallery",
     "calibrate": "recognition.verification",
     "export_onnx": "recognition.export",
     "verify": "recognition.verification",
     "Settings": "training.settings",
     "evaluate": "evaluation",
-    "load": "models.model",
+    "load": "models.loading",
     "open_faces": "data.sources",
     "read_image": "data.images",
     "train": "training.run",
 }
 __all__ = [
+    "AmbiguousFaceError",
+    "Embedder",
+    "Face",
     "FaceModel",
     "Gallery",
     "ImageError",
     "MlffError",
     "NoFaceError",
+    "PoorFaceError",
     "Settings",
     "calibrate",
+    "cluster",
     "evaluate",
     "export_onnx",
     "load",

@@ -18,6 +18,14 @@ class NoFaceError(ImageError):
     """The detector found no face in a photo."""
 
 
+class PoorFaceError(ImageError):
+    """A face is too blurred, small, noisy or dark to judge."""
+
+
+class AmbiguousFaceError(ImageError):
+    """A photo has several faces, and any of them could be the one that is meant."""
+
+
 def install_hint(extra: str) -> str:
     """Naming this interpreter makes pip find the MLFF that is installed, and add to it."""
     return shlex.join([sys.executable, "-m", "pip", "install", f"mlff[{extra}]"])

@@ -13,8 +13,9 @@ LAYERS = [
     {"training", "recognition", "kinship"},
     {"evaluation"},
     {"models"},
+    {"faces"},
     {"data"},
-    {"cores", "devices", "files", "process", "results", "validation"},
+    {"cores", "devices", "files", "hub", "process", "results", "validation"},
     {"errors"},
 ]
 

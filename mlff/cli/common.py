@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ..data.faces import Faces
-    from ..models.model import FaceModel
+    from ..models.embedder import Embedder
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,27 @@ def add_alignment(parser: ArgumentParser) -> None:
 
 
 def add_model(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model file, or its run's folder")
+    parser.add_argument(
+        "model", metavar="MODEL", help="sface, hf_hub:OWNER/NAME, a run's folder, or a model's file"
+    )
     parser.add_argument("--device", help="cpu or cuda; default: a GPU if there is one")
+    parser.add_argument(
+        "--precision",
+        choices=["auto", "float32"],
+        default="auto",
+        help="auto takes bfloat16 where the hardware has it",
+    )
     add_detector(parser)
     add_alignment(parser)
+
+
+def add_threshold(parser: Any) -> None:
+    parser.add_argument(
+        "--threshold",
+        metavar="SIMILARITY",
+        type=float,
+        help="use this one as it is; default: the model's",
+    )
 
 
 def add_label_column(parser: ArgumentParser) -> None:
@@ -73,7 +90,9 @@ def labelled(data: str, options: Namespace) -> "str | Faces":
     return data if column is None else open_faces(data, label_column=column)
 
 
-def load_model(options: Namespace) -> "FaceModel":
-    from ..models.model import load
+def load_model(options: Namespace) -> "Embedder":
+    from ..models.loading import load
 
-    return load(options.model, device=options.device, detector=options.detector)
+    return load(
+        options.model, device=options.device, detector=options.detector, precision=options.precision
+    )

@@ -20,7 +20,7 @@ def add_commands(commands: Any) -> None:
     def add(name: str, run: Any) -> ArgumentParser:
         add_detector(parser := add_command(commands, name, run))
         parser.add_argument(
-            "--face-model", metavar="MODEL", help="use this MLFF model's features as the input"
+            "--face-model", metavar="MODEL", help="use this face model's features as the input"
         )
         if name != "verify":
             parser.add_argument("data", metavar="DATA", help=DATA_HELP)
@@ -46,7 +46,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _shared(options: Namespace) -> dict[str, Any]:
-    from ..models.model import load
+    from ..models.loading import load
 
     if getattr(options, "seed", 0) < 0:
         raise MlffError(f"seed: got {options.seed}, expected at least 0")

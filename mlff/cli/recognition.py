@@ -1,4 +1,4 @@
-"""align, embed, calibrate, verify, enroll, identify and export."""
+"""align, embed, calibrate, verify and export."""
 
 from argparse import Namespace
 from dataclasses import asdict
@@ -12,9 +12,9 @@ from .common import (
     add_detector,
     add_label_column,
     add_model,
+    add_threshold,
     labelled,
     load_model,
-    table,
 )
 
 
@@ -33,33 +33,17 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--out", metavar="FILE.npz", required=True)
 
     parser = with_model(calibrate)
-    parser.add_argument("data", metavar="DATA", help="people that the model was not trained on")
+    parser.add_argument(
+        "data",
+        metavar="DATA",
+        help="people that the model was not trained on: photos, or a gallery",
+    )
     parser.add_argument("--far", metavar="RATE", type=float, default=1e-3, help="default: 0.001")
     add_label_column(parser)
 
-    with_model(verify).add_argument("photos", metavar="PHOTO", nargs=2)
-
-    parser = with_model(enroll)
-    parser.add_argument(
-        "gallery", metavar="GALLERY", help="an SQLite file; made if it is not there"
-    )
-    action = parser.add_mutually_exclusive_group(required=True)
-    action.add_argument(
-        "--add", metavar=("NAME", "PHOTOS"), nargs="+", help="one person's files or folders"
-    )
-    action.add_argument(
-        "--people", metavar="DATA", help="everyone in a folder of people, or a list"
-    )
-    action.add_argument("--list", action="store_true", help="show who is enrolled")
-    action.add_argument("--remove", metavar="NAME", help="erase a person's templates")
-    add_label_column(parser)
-
-    parser = with_model(identify)
-    parser.add_argument("gallery", metavar="GALLERY")
-    parser.add_argument("photos", metavar="PHOTOS", nargs="+", help="files or folders")
-    parser.add_argument(
-        "--top", metavar="K", type=int, default=3, help="people to show; default: 3"
-    )
+    parser = with_model(verify)
+    parser.add_argument("photos", metavar="PHOTO", nargs=2)
+    add_threshold(parser)
 
     with_model(export).add_argument("--out", metavar="FILE.onnx", required=True)
 
@@ -75,8 +59,8 @@ def align(options: Namespace) -> Outcome:
     """Crop each photo's subject to the five-point template."""
     from tqdm import tqdm
 
-    from ..data.alignment import Detector
-    from ..data.crop_folders import align_folder
+    from ..faces.crop_folders import align_folder
+    from ..faces.detection import Detector
 
     outcomes = align_folder(options.photos, options.out, Detector(options.detector))
     errors = dict(tqdm(outcomes, unit="photo", disable=None))
@@ -99,15 +83,15 @@ def embed(options: Namespace) -> Outcome:
 
 def calibrate(options: Namespace) -> Outcome:
     """Set the model's threshold for a false-accept rate."""
-    from ..models.model import model_file
+    from ..models.loading import keep_calibration
     from ..recognition.verification import calibrate
 
     model = load_model(options)
     result = calibrate(model, labelled(options.data, options), options.far, aligned=options.aligned)
-    model.save(model_file(options.model))
+    kept = keep_calibration(model, options.model)
     lines = [
         f"Threshold {result.threshold:.4f} for a false-accept rate of {options.far:g}, from "
-        f"{result.pairs:,} pairs among {result.people} people. It is saved with the model."
+        f"{result.pairs:,} pairs among {result.people} people. It is saved in {kept}."
     ]
     if result.measured:
         lines.append("It allows for the uncertainty of measuring on so many people.")
@@ -122,50 +106,14 @@ def verify(options: Namespace) -> Outcome:
     """Say whether two photos show the same person."""
     from ..recognition.verification import verify
 
-    result = verify(load_model(options), *options.photos, aligned=options.aligned)
+    model = load_model(options)
+    result = verify(model, *options.photos, aligned=options.aligned, threshold=options.threshold)
     lines = [f"Similarity {result.similarity:.4f}"]
     if result.threshold is not None:
         lines[0] += f", threshold {result.threshold:.4f}: {'match' if result.match else 'no match'}"
+    if options.threshold is None and model.calibration and model.calibration.source:
+        lines.append(f"The model's threshold is {model.calibration.source}.")
     return Outcome(asdict(result), lines)
-
-
-def enroll(options: Namespace) -> Outcome:
-    """Add people to a gallery, list them, or remove one."""
-    from ..recognition.gallery import Gallery, check_person
-    from ..recognition.photos import enroll_people, expand
-
-    if options.list:
-        people = Gallery(options.gallery).people()
-        return Outcome(
-            {"people": people},
-            table([("person", "templates"), *((x, str(n)) for x, n in people.items())]),
-        )
-    if options.remove is not None:
-        removed = Gallery(options.gallery).remove(options.remove)
-        return Outcome({"removed": removed}, [f"Erased {removed} templates of {options.remove}."])
-    gallery = Gallery(options.gallery, load_model(options))
-    if options.add:
-        check_person(options.add[0])
-        added = gallery.enroll(options.add[0], expand(options.add[1:]), aligned=options.aligned)
-    else:
-        added = enroll_people(gallery, labelled(options.people, options), options.aligned)
-    return Outcome({"added": added}, [f"Added {added} templates to {options.gallery}."])
-
-
-def identify(options: Namespace) -> Outcome:
-    """Find who is in each photo, or say that they are unknown."""
-    from ..recognition.gallery import Gallery
-    from ..recognition.photos import identify_photos
-
-    gallery = Gallery(options.gallery, load_model(options))
-    found, failed = identify_photos(gallery, options.photos, options.top, options.aligned)
-    lines = [
-        f"{path}: {x.person or 'unknown'}  "
-        f"({', '.join(f'{name} {score:.3f}' for name, score in x.candidates)})"
-        for path, x in found.items()
-    ]
-    figures = {"photos": {path: asdict(x) for path, x in found.items()}, "failed": failed}
-    return Outcome(figures, lines)
 
 
 def export(options: Namespace) -> Outcome:

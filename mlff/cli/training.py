@@ -131,6 +131,8 @@ def evaluate(options: Namespace) -> Outcome:
             shares = (f"{y:.2%}" for y in (x.eer, *x.tar_at_far.values()))
             rows.append([name, accuracy, f"{x.auc:.4f}", *shares])
         lines += [f"Verification, on {pairs.pairs} pairs ({pairs.overlap}):", *table(rows), ""]
+        if pairs.refused_pairs:
+            lines[-1:] = [f"{pairs.refused_pairs} pairs with a refused photo count as errors.", ""]
     if found := result.identification:
         figures = {f"rank {k}": x for k, x in found.rank.items()}
         figures |= {

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..errors import MlffError
 from .faces import Faces, Files
+from .folder_lists import lists_folders, open_folder_list
 from .folders import is_marked_aligned
 from .images import has_image_suffix
 from .names import name_key
@@ -30,6 +31,8 @@ Column = Sequence[str]
 
 def open_list(file: Path, label_column: str | None = None) -> Faces:
     table, paths = read_table(file), Paths(file.parent)
+    if label_column is None and lists_folders(table):
+        return open_folder_list(table)
 
     def is_data(row: Row) -> bool:
         return any(map(paths.names_image, row.fields))

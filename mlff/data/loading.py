@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from ..errors import ImageError, MlffError, NoFaceError
-from .alignment import CROP, Detector
 from .content import Digests, picture_digest
 from .faces import Faces, Indices
 from .images import Pixels, resize
@@ -21,6 +20,7 @@ from .threads import map_batches
 log = logging.getLogger(__name__)
 
 CACHE_BYTES = 2 << 30
+Align = Callable[[Pixels], Pixels]
 Batch = tuple[Tensor, dict[int, str]]  # pixels [B, S, S, 3], and the errors by place in the batch
 
 
@@ -28,7 +28,7 @@ Batch = tuple[Tensor, dict[int, str]]  # pixels [B, S, S, 3], and the errors by 
 class _Decoder(Dataset[Batch]):
     faces: Faces
     size: int
-    detector: Detector | None
+    align: Align | None
 
     def __getitem__(self, indices: Indices) -> Batch:
         pixels, errors = np.full((len(indices), self.size, self.size, 3), 128, np.uint8), {}
@@ -41,10 +41,8 @@ class _Decoder(Dataset[Batch]):
 
     def _read(self, index: int) -> Pixels:
         pixels = self.faces.read(index)
-        if self.detector is None or pixels.shape[:2] == (CROP, CROP):
-            return pixels
         try:
-            return self.detector.align(pixels)
+            return self.align(pixels) if self.align else pixels
         except NoFaceError as error:
             raise NoFaceError(f"{self.faces.name(index)}: {error}") from None
         except MlffError as error:
@@ -58,7 +56,7 @@ class Loader:
     """`faces` leaves out the unreadable photos if all were decoded at the start. When streaming
     they turn up later, and get the label -100, which the losses ignore.
 
-    A `detector` aligns the photos that are not 112 × 112. With `pinned`, batches are in the kind
+    `align` gets each photo as it is read. With `pinned`, batches are in the kind
     of memory that a GPU copies from by itself.
     """
 
@@ -67,11 +65,11 @@ class Loader:
         faces: Faces,
         size: int,
         workers: int,
-        detector: Detector | None = None,
+        align: Align | None = None,
         pinned: bool = False,
     ) -> None:
         self.faces, self.size, self.workers = faces, size, workers
-        self.detector, self.pinned = detector, pinned
+        self.align, self.pinned = align, pinned
         self.unreadable: set[str] = set()
         self._cache: Tensor | None = None
         if len(faces) * size * size * 3 > CACHE_BYTES:
@@ -79,7 +77,7 @@ class Loader:
         self._cache = torch.empty(len(faces), size, size, 3, dtype=torch.uint8)
         cache, readable = self._cache.numpy(), np.ones(len(faces), bool)
         chunks = np.array_split(np.arange(len(faces)), len(faces) // 256 + 1)
-        decode, at_once = _Decoder(faces, size, detector).__getitem__, 2 * torch.get_num_threads()
+        decode, at_once = _Decoder(faces, size, align).__getitem__, 2 * torch.get_num_threads()
         decoded = map_batches(decode, chunks, at_once, ahead=True)
         for chunk, (pixels, errors) in zip(chunks, chain.from_iterable(decoded), strict=True):
             cache[chunk] = pixels.numpy()
@@ -114,7 +112,7 @@ class Loader:
                 yield pixels, torch.ones(len(batch), dtype=torch.bool)
             return
         for pixels, errors in DataLoader(
-            _Decoder(faces, self.size, self.detector),
+            _Decoder(faces, self.size, self.align),
             batch_size=None,
             sampler=batches,
             num_workers=self.workers,

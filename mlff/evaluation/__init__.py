@@ -13,9 +13,10 @@ from ..data.faces import Faces, Files
 from ..data.pair_lists import read_pairs
 from ..data.pairs import Pairs, draw_pairs
 from ..data.sources import as_faces
-from ..errors import MlffError, require
+from ..errors import MlffError, NoFaceError, PoorFaceError, require
 from ..files import StrPath
-from ..models.model import FaceModel, Failures
+from ..models.embedder import Embedder, Failures
+from ..models.model import FaceModel
 from ..models.overlap import UNKNOWN, Overlap
 from ..models.scanning import report_failures, scan_faces
 from . import open_set
@@ -27,7 +28,7 @@ ONCE = "each is tested once"
 
 
 def evaluate(
-    model: FaceModel,
+    model: Embedder,
     data: StrPath | Faces,
     *,
     pairs: StrPath | None = None,
@@ -50,8 +51,10 @@ def evaluate(
     else:
         require("sklearn", "eval")  # before the photos are embedded, which takes long
         listed = read_pairs(Path(pairs), Path(data)) if pairs else read_bin_pairs(Path(data))
-        result, features = _evaluate_pairs(model, listed, aligned if pairs else True, plots)
-    if plots:
+        result, features = _evaluate_pairs(
+            model, listed, aligned if pairs else True, plots, mirror=not pairs
+        )
+    if plots and isinstance(model, FaceModel):
         plot_weights(
             plots, model.network.weights(features).cpu().numpy(), model.network.feature_names
         )
@@ -59,11 +62,11 @@ def evaluate(
 
 
 def _evaluate_pairs(
-    model: FaceModel, pairs: Pairs, aligned: bool | None, plots: StrPath | None
+    model: Embedder, pairs: Pairs, aligned: bool | None, plots: StrPath | None, mirror: bool
 ) -> tuple[Evaluation, Tensor]:
     if not pairs.images:
         raise MlffError("nothing to evaluate: there are no pairs")
-    scan = model.scan(pairs.images, aligned=aligned)
+    scan = model.scan(pairs.images, aligned=aligned, mirror=mirror)
     report_failures(scan.failures, len(pairs.images))
     usable = np.delete(np.arange(len(pairs.images)), list(scan.failures))
     if pairs.people:
@@ -75,7 +78,12 @@ def _evaluate_pairs(
         digests = [file_digest(x if isinstance(x, bytes) else x.read_bytes()) for x in files]
         trained = np.isin(np.stack([np.array(digests), scan.pictures]), model.photos).any(0).sum()
         seen = f"trained on {trained} of these {len(usable)} photos" if trained else UNKNOWN
-    part = _verify(model, scan.features, _without(pairs, scan.failures), seen, plots)
+    judged = _without(pairs, scan.failures)
+    unreadable = {
+        at: x for at, x in scan.failures.items() if not isinstance(x, (NoFaceError, PoorFaceError))
+    }
+    refused = len(_without(pairs, unreadable).same) - len(judged.same)
+    part = _verify(model, scan.features, judged, seen, plots, refused)
     unusable = len(scan.failures)
     return Evaluation(
         accuracy=part.accuracy, verification=part, unusable_images=unusable
@@ -93,18 +101,23 @@ def _without(pairs: Pairs, failures: Failures) -> Pairs:
 
 
 def _verify(
-    model: FaceModel, features: Tensor, pairs: Pairs, overlap: str, plots: StrPath | None
+    model: Embedder,
+    features: Tensor,
+    pairs: Pairs,
+    overlap: str,
+    plots: StrPath | None,
+    refused: int = 0,
 ) -> Verification:
-    scores, headline = open_set.pair_scores(model, features, pairs), open_set.headline(model)
-    result = open_set.verification(scores, pairs, headline, overlap)
+    scores = open_set.pair_scores(model, features, pairs)
+    result = open_set.verification(scores, pairs, overlap, refused)
     if plots and result.by_feature:
         plot_roc(plots, {name: (x, pairs.same) for name, x in scores.items()}, f"ROC ({overlap})")
-        plot_scores(plots, scores[headline], pairs.same, f"Scores ({overlap})")
+        plot_scores(plots, scores[list(scores)[-1]], pairs.same, f"Scores ({overlap})")
     return result
 
 
 def _evaluate_faces(
-    model: FaceModel, faces: Faces, task: str, aligned: bool | None, plots: StrPath | None
+    model: Embedder, faces: Faces, task: str, aligned: bool | None, plots: StrPath | None
 ) -> tuple[Evaluation, Tensor]:
     overlap = Overlap(model, faces)
     fresh = ~faces.find_copies(overlap.digests, ONCE) & ~overlap.trained
@@ -131,15 +144,13 @@ def _evaluate_faces(
     strangers = faces.take(used[strange]).compact()
 
     closed = verification = identification = None
-    if familiar.any():
+    if familiar.any() and isinstance(model, FaceModel):
         features, labels = scan.features_of(familiar), torch.from_numpy(classes[familiar])
         closed = closed_set(model, features, labels, overlap.of_photos())
     if 1 < len(strangers.people) < len(strangers):
         features, seen = scan.features_of(strange), overlap.of_people(used[strange])
         verification = _verify(model, features, draw_pairs(strangers), seen, plots)
-        identification = open_set.identification(
-            model.network.templates(features), strangers.labels
-        )
+        identification = open_set.identification(model.templates(features), strangers.labels)
     if not (headline := closed or verification):
         raise MlffError(
             f"nothing to evaluate: the model trained on {overlap.trained.sum()} of {len(faces)} "

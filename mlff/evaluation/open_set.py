@@ -1,55 +1,46 @@
 """Comparing photos through their templates."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-import mlff_kernels as mk
-
 from ..data.faces import Indices
 from ..data.pairs import Pairs
-from ..models.model import FaceModel
+from ..models.embedder import Embedder
 from . import metrics
 from .results import Identification, Verification
 
 log = logging.getLogger(__name__)
 
-WEIGHTED = "weighted similarity"
 
-
-def headline(model: FaceModel) -> str:
-    """The score that templates give."""
-    return WEIGHTED if model.network.fuses else model.network.feature_names[0]
-
-
-def pair_scores(model: FaceModel, features: Tensor, pairs: Pairs) -> dict[str, metrics.Scores]:
-    """Equation 6 for each feature and the weighted similarity."""
-    network = model.network
-    vectors = dict(
-        zip(network.feature_names, mk.reference.normalize(features).unbind(1), strict=True)
-    )
-    if network.fuses:
-        vectors["equation 8"] = network.templates(features, unit=False)
-        vectors[WEIGHTED] = network.templates(features)
+def pair_scores(model: Embedder, features: Tensor, pairs: Pairs) -> dict[str, metrics.Scores]:
+    """By each of the model's scorings. The last is the one that templates give."""
     return {
-        name: (x[pairs.first] * x[pairs.second]).sum(1).cpu().numpy() for name, x in vectors.items()
+        name: (x[pairs.first] * x[pairs.second]).sum(1).cpu().numpy()
+        for name, x in model.scorings(features).items()
     }
 
 
 def verification(
-    scores: dict[str, metrics.Scores], pairs: Pairs, headline: str, overlap: str
+    scores: dict[str, metrics.Scores], pairs: Pairs, overlap: str, refused: int = 0
 ) -> Verification:
+    """`refused` more pairs had a face that could not be judged, and count as errors."""
     if pairs.same.all() or not pairs.same.any():  # any threshold far enough out would be perfect
         log.warning("All %d pairs are of one kind, so they give no accuracy.", len(pairs.same))
         return Verification(overlap=overlap, accuracy=None, pairs=len(pairs.same), by_feature={})
-    by_feature = {
-        name: metrics.verification(x, pairs.same, pairs.folds) for name, x in scores.items()
-    }
-    accuracy = by_feature[headline].accuracy
+    total, by_feature = len(pairs.same) + refused, {}
+    for name, x in scores.items():
+        judged = metrics.verification(x, pairs.same, pairs.folds)
+        by_feature[name] = replace(judged, accuracy=judged.accuracy * (1 - refused / total))
     return Verification(
-        overlap=overlap, accuracy=accuracy, pairs=len(pairs.same), by_feature=by_feature
+        overlap=overlap,
+        accuracy=by_feature[list(scores)[-1]].accuracy,
+        pairs=total,
+        by_feature=by_feature,
+        refused_pairs=refused or None,
     )
 
 

@@ -24,6 +24,7 @@ class Verification(Result):
     accuracy: float | None  # of the templates; None if all pairs are of one kind
     pairs: int
     by_feature: dict[str, PairFigures]
+    refused_pairs: int | None = None  # of the listed ones; they count as errors in each accuracy
 
 
 class Identification(Result):

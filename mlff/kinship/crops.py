@@ -5,9 +5,10 @@ import os
 import numpy as np
 from PIL import Image, ImageOps
 
-from ..data.alignment import Detector, warp
 from ..data.images import Pixels, as_pixels, refuse_blank, resize
 from ..errors import NoFaceError
+from ..faces.alignment import warp
+from ..faces.detection import Detector
 
 SIZE = 64
 # Where YuNet finds the five points in KinFaceW's crops, made symmetric.
@@ -18,7 +19,9 @@ def by_eyes(pixels: Pixels, detector: Detector) -> Pixels:
     """The paper's crop for UB KinFace: grey, normalised and level. For eyes e apart, it reaches
     0.5e beyond each, 1e above them and 1.75e below."""
     eyes = np.array([(0.5 * SIZE, SIZE), (1.5 * SIZE, SIZE)])
-    face = warp(pixels, detector.landmarks(pixels)[:2], eyes, round(2.75 * SIZE))[:, : 2 * SIZE]
+    face = warp(pixels, detector.subject(pixels).landmarks[:2], eyes, round(2.75 * SIZE))[
+        :, : 2 * SIZE
+    ]
     return as_pixels(ImageOps.autocontrast(Image.fromarray(resize(face, SIZE)).convert("L")))
 
 
@@ -31,7 +34,7 @@ def crop(image: object, style: str, detector: Detector) -> Pixels:
             return pixels
         if style == "eyes":
             return by_eyes(pixels, detector)
-        return warp(pixels, detector.landmarks(pixels), TEMPLATE, SIZE)
+        return warp(pixels, detector.subject(pixels).landmarks, TEMPLATE, SIZE)
     except NoFaceError as error:
         raise NoFaceError(
             f"{image if isinstance(image, (str, os.PathLike)) else 'image'}: {error}"

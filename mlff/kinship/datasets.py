@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.alignment import Detector
 from ..data.content import picture_digest
 from ..data.faces import Indices, digest_of_path
 from ..data.folders import find_images
 from ..data.images import Pixels
 from ..errors import ImageError, MlffError, require
+from ..faces.detection import Detector
 from ..files import StrPath
 from .crops import crop
 from .lists import read_list

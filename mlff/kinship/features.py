@@ -8,10 +8,10 @@ from torch.nn.functional import avg_pool2d, unfold
 
 import mlff_kernels as mk
 
-from ..data import alignment
 from ..data.images import Pixels
 from ..errors import MlffError, require
-from ..models.model import FaceModel
+from ..faces import alignment
+from ..models.embedder import Embedder
 from .crops import SIZE, TEMPLATE
 from .recipes import Recipe
 
@@ -39,7 +39,7 @@ def _hog(images: NDArray[np.float32]) -> Tensor:
     return torch.cat([*parts, GREY_GAIN * unfold(half, 6, stride=4).mT], 1)
 
 
-def _face_features(images: NDArray[np.float32], model: FaceModel | None) -> Tensor:
+def _face_features(images: NDArray[np.float32], model: Embedder | None) -> Tensor:
     if model is None:
         raise MlffError("the input 'mlff' needs a face model: name one with --face-model")
     crops = list(images.round().clip(0, 255).astype(np.uint8))
@@ -58,7 +58,7 @@ def _face_features(images: NDArray[np.float32], model: FaceModel | None) -> Tens
 def describe(
     crops: Pixels,
     recipe: Recipe,
-    face_model: FaceModel | None = None,
+    face_model: Embedder | None = None,
     normalise_colour: bool = False,
 ) -> Tensor:
     images = crops.astype(np.float32)

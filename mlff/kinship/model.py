@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from ..cores import sharing_cores
-from ..data.alignment import Detector
 from ..errors import MlffError
 from ..evaluation.metrics import best_threshold
+from ..faces.detection import Detector
 from ..files import StrPath
-from ..models.model import FaceModel
+from ..models.embedder import Embedder
 from ..models.storage import open_tensors, save_tensors
 from .crops import crop
 from .datasets import open_pairs
@@ -42,7 +42,7 @@ class KinshipModel:
         parent: object,
         child: object,
         *,
-        face_model: FaceModel | None = None,
+        face_model: Embedder | None = None,
         detector: StrPath | None = None,
     ) -> Resemblance:
         if self.face_model and (face_model is None or face_model.fingerprint() != self.face_model):
@@ -72,7 +72,7 @@ def train(
     method: str = "default",
     *,
     input: str | None = None,
-    face_model: FaceModel | None = None,
+    face_model: Embedder | None = None,
     detector: StrPath | None = None,
     seed: int = 0,
 ) -> KinshipModel:

@@ -8,12 +8,12 @@ import numpy as np
 from torch import Tensor
 
 from ..cores import sharing_cores
-from ..data.alignment import Detector
 from ..errors import MlffError
 from ..evaluation.metrics import Flags, Scores, best_threshold, standard_error
 from ..evaluation.plots import plot_roc, prepare_plots
+from ..faces.detection import Detector
 from ..files import StrPath
-from ..models.model import FaceModel
+from ..models.embedder import Embedder
 from ..results import Result
 from .datasets import FOLDS, KinPairs, open_pairs
 from .features import describe
@@ -104,7 +104,7 @@ def cross_validate(
     return Validation(scores[pairs.fold, np.arange(len(pairs.kin))], thresholds)
 
 
-def recipe_for(method: str, input: str | None, face_model: FaceModel | None) -> Recipe:
+def recipe_for(method: str, input: str | None, face_model: Embedder | None) -> Recipe:
     if method not in RECIPES:
         raise MlffError(f"method: got {method!r}, expected one of {', '.join(RECIPES)}")
     recipe, input = RECIPES[method], input or ("mlff" if face_model else None)
@@ -119,7 +119,7 @@ def evaluate(
     methods: tuple[str, ...] = ("default",),
     *,
     input: str | None = None,
-    face_model: FaceModel | None = None,
+    face_model: Embedder | None = None,
     normalise_colour: bool = False,
     detector: StrPath | None = None,
     seed: int = 0,

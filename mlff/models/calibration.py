@@ -5,6 +5,7 @@ errors are the jackknife's, with one person left out at a time. docs/recognition
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Self
@@ -14,10 +15,11 @@ from numpy.typing import NDArray
 
 from ..data.faces import Indices
 from ..errors import MlffError
+from ..faces.quality import USABLE
 
 Floats = NDArray[np.float64]
 
-MIN_PEOPLE = 10
+DEFAULT_RATE, MIN_PEOPLE = 1e-3, 10
 # A rate counts as measured on so many people, if its standard error is at most this share of it.
 MIN_MEASURED_PEOPLE, MAX_RELATIVE_ERROR = 30, 0.3
 MEASURED_MARGIN, FITTED_MARGIN = 2.5, 2  # in standard errors
@@ -37,9 +39,32 @@ class Calibration:
     thresholds: list[float]
     slope: float  # of atanh(threshold) against -log(rate), for rates below those
     lowest_measured: float  # lower rates' thresholds come from a fitted tail; 1 if all do
+    quality: float = 1  # of a typical face among those that it was set on
+    source: str = ""  # where a threshold that comes with a model is from
 
     @classmethod
-    def fit(cls, scores: NDArray[np.float32], labels: Indices, far: float) -> Self:
+    def from_table(
+        cls, thresholds: dict[float, float], lowest_measured: float, source: str
+    ) -> Self:
+        """From thresholds at two or more falling rates."""
+        rates, levels = list(thresholds), list(thresholds.values())
+        slope = (math.atanh(levels[-1]) - math.atanh(levels[-2])) / math.log(rates[-2] / rates[-1])
+        return cls(rates[0], 0, 0, rates, levels, slope, lowest_measured, source=source)
+
+    @classmethod
+    def from_threshold(cls, threshold: float, source: str) -> Self:
+        """For one whose rate is not known. It is taken to be DEFAULT_RATE, on a normal tail of the
+        scores' atanh around 0."""
+        rates = np.geomspace(DEFAULT_RATE, DEFAULT_RATE / 10**DECADES, DECADES + 1).tolist()
+        spread = math.atanh(min(abs(threshold), HIGHEST)) / NormalDist().inv_cdf(DEFAULT_RATE)
+        table = {rate: math.tanh(spread * NormalDist().inv_cdf(rate)) for rate in rates}
+        table = {rate: min(HIGHEST, x) for rate, x in table.items()}
+        return cls.from_table(table | {DEFAULT_RATE: threshold}, 1, source)
+
+    @classmethod
+    def fit(
+        cls, scores: NDArray[np.float32], labels: Indices, far: float, quality: float = 1
+    ) -> Self:
         """From the similarities [N, N] of photos whose people are `labels`."""
         check_rate(far)
         impostors = _Impostors(scores, labels)
@@ -55,11 +80,18 @@ class Calibration:
         thresholds = np.maximum.accumulate(np.maximum(np.tanh(fitted).clip(max=HIGHEST), seen))
         slope = max(0.0, float((fitted[-1] - fitted[-2]) / math.log(rates[-2] / rates[-1])))
         table = rates.tolist(), thresholds.tolist()
-        return cls(far, impostors.pairs, impostors.people, *table, slope, lowest)
+        return cls(far, impostors.pairs, impostors.people, *table, slope, lowest, quality)
 
-    def threshold(self, comparisons: int = 1) -> float:
-        """For a chance of at most `far` that any of so many strangers' templates is above it."""
-        rate = -math.expm1(math.log1p(-self.far) / comparisons)
+    def threshold(self, comparisons: float = 1, quality: float = 1) -> float:
+        """For a chance of at most `far` that any of so many strangers' templates is above it, where
+        the faces have this `quality`. The poorer they are, the nearer it is to 1."""
+        usual = self._at(-math.expm1(math.log1p(-self.far) / comparisons))
+        # If typical pictures rate as unusable, they are not of the kind that quality describes.
+        if quality >= self.quality or self.quality < USABLE:
+            return usual
+        return max(usual, min(HIGHEST, 1 - (1 - usual) * quality / self.quality))
+
+    def _at(self, rate: float) -> float:
         if rate >= self.rates[-1]:
             return float(np.interp(-math.log(rate), -np.log(self.rates), self.thresholds))
         last = math.atanh(min(self.thresholds[-1], HIGHEST))
@@ -67,9 +99,15 @@ class Calibration:
             self.thresholds[-1], math.tanh(last + self.slope * math.log(self.rates[-1] / rate))
         )
 
-    def is_measured(self, comparisons: int = 1) -> bool:
+    def is_measured(self, comparisons: float = 1) -> bool:
         """Whether `threshold` for so many comparisons lies within what the data showed."""
         return self.far / comparisons >= self.lowest_measured
+
+
+def comparisons(sizes: Sequence[int]) -> float:
+    """How many independent comparisons people with so many templates each amount to. A person's
+    templates are alike, so a stranger who is near one is likely near the others."""
+    return float(np.minimum(sizes, 1.5 * np.sqrt(sizes)).sum())
 
 
 def check_rate(far: float) -> None:

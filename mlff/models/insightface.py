@@ -2,11 +2,10 @@
 
 import logging
 
-import torch
-
 from ..errors import MlffError
 from ..files import StrPath
 from .network import FaceNetwork
+from .pretrained.insightface import read_state
 
 log = logging.getLogger(__name__)
 
@@ -15,13 +14,7 @@ def load_insightface(network: FaceNetwork, path: StrPath, whole: bool = False) -
     """Fills the backbone and, if its shape fits, the last level's head, which gives the pretrained
     embedding. Returns whether it did; with `whole`, one that does not fit is an error."""
     head, architecture = network.heads[-1].state_dict(), network.architecture
-    try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-        state = {name.removeprefix("module."): tensor for name, tensor in saved.items()}
-    except OSError:
-        raise
-    except Exception as error:  # a damaged or unsafe pickle raises many kinds
-        raise MlffError(f"{path}: this is not a state dict of plain tensors") from error
+    state = read_state(path)
     try:
         network.backbone.load_state_dict({name: x for name, x in state.items() if name not in head})
     except RuntimeError as error:

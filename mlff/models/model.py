@@ -2,166 +2,88 @@
 
 import hashlib
 import json
-import logging
-import os
-from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..cores import sharing_cores
-from ..data.alignment import CROP, Detector
-from ..data.content import Digests, picture_digest
-from ..data.faces import Indices, Photo
-from ..data.folders import is_marked_aligned
-from ..data.images import Pixels, as_pixels, refuse_blank, resize
-from ..data.threads import map_batches
-from ..devices import choose_device
-from ..errors import ImageError, NoFaceError
+import mlff_kernels as mk
+
+from ..data.content import Digests
+from ..data.faces import Indices
+from ..faces.alignment import CROP, Framing
+from ..faces.detection import Detector
 from ..files import StrPath
+from .acceleration import Accelerator, ToTemplates
 from .architecture import Architecture
 from .calibration import Calibration
+from .embedder import Embedder, Precision
 from .network import FaceNetwork
 from .storage import open_tensors, prefixed, save_tensors, without_prefix
 from .training_photos import KnownBy
 
-log = logging.getLogger(__name__)
-
-DECODED_AT_ONCE = 128
 MODEL_FILE, KIND = "model.safetensors", "face model"
-Templates = NDArray[np.float32]
-Failures = dict[int, ImageError]
-
-
-@dataclass(frozen=True)
-class Scan:
-    """Of the images that can be used, in order; and the others' errors by position."""
-
-    features: Tensor  # [N, len(network.feature_names), dim]
-    pictures: Digests  # of each image as the network got it
-    failures: Failures
-
-    def features_of(self, chosen: NDArray[np.bool_]) -> Tensor:
-        return self.features[torch.from_numpy(chosen)]
 
 
 @dataclass(eq=False)
-class FaceModel:
-    """Images are paths, bytes, PIL images, or uint8 RGB arrays or tensors.
-
-    A model that was trained on aligned crops finds and aligns the face in each image, except in one
-    of 112 × 112 pixels, which it takes for a crop. `aligned=True` or `False` says instead that all
-    of the images are crops, or that none is. Any other model takes each image whole.
-    """
+class FaceModel(Embedder):
+    """A model that `mlff.train` made."""
 
     network: FaceNetwork
     class_weight: Tensor = field(repr=False)
     people: list[str] = field(repr=False)
     photos: Digests = field(repr=False)  # of those it was trained on
     aligned: bool
-    pretrained: bool  # it started from weights that others trained, on people unknown
+    pretrained: bool
     calibration: Calibration | None = None
     detector: Detector = field(default_factory=Detector, repr=False)
     photo_classes: Indices | None = field(default=None, repr=False)  # for each of `photos`
     photos_known_by: KnownBy = "content"
+    precision: Precision = "auto"
 
     def __post_init__(self) -> None:
         self.network.eval().requires_grad_(False)
+        self._accelerator = Accelerator()
 
     @property
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
 
     @property
-    def template_size(self) -> int:
-        return len(self.network.feature_names) * self.network.architecture.dim
+    def framing(self) -> Framing:
+        return Framing(self.network.architecture.size)
 
-    def embed(self, images: Any, *, aligned: bool | None = None, unit: bool = True) -> Templates:
-        """float32 [N, D]; the dot product of two is their similarity. Raises if any image fails.
+    @property
+    def mirror(self) -> bool:
+        return self.network.architecture.mirror
 
-        With `unit=False` the dot product is equation 8 as the paper has it, not scaled to 1.
-        """
-        scans = self._scan_batches(images, aligned, strict=True)
-        return torch.cat([self.network.templates(x.features, unit).cpu() for x in scans]).numpy()
+    @property
+    def feature_shape(self) -> tuple[int, int]:
+        return len(self.network.feature_names), self.network.architecture.dim
 
-    def embed_each(self, images: Any, *, aligned: bool | None = None) -> tuple[Templates, Failures]:
-        """The templates of the images that can be used, and the others' errors by position."""
-        features, failures = self.features(images, aligned=aligned)
-        return self.network.templates(features).cpu().numpy(), failures
+    def templates(self, features: Tensor, unit: bool = True) -> Tensor:
+        return self.network.templates(features, unit)
 
-    def features(self, images: Any, *, aligned: bool | None = None) -> tuple[Tensor, Failures]:
-        """As `embed_each`, but the network's features [N, len(network.feature_names), dim]."""
-        scan = self.scan(images, aligned=aligned)
-        return scan.features, scan.failures
+    def scorings(self, features: Tensor) -> dict[str, Tensor]:
+        """Equation 6 for each feature, and the weighted similarity."""
+        each = mk.reference.normalize(features).unbind(1)
+        vectors = dict(zip(self.network.feature_names, each, strict=True))
+        if self.network.fuses:
+            vectors["equation 8"] = self.templates(features, unit=False)
+            vectors["weighted similarity"] = self.templates(features)
+        return vectors
 
-    def scan(self, images: Any, *, aligned: bool | None = None, strict: bool = False) -> Scan:
-        """As `features`, with each picture's digest. With `strict`, a failure raises."""
-        parts = list(self._scan_batches(images, aligned, strict))
-        return Scan(
-            torch.cat([part.features for part in parts]),
-            np.concatenate([part.pictures for part in parts]),
-            {position: error for part in parts for position, error in part.failures.items()},
-        )
+    def as_module(self) -> nn.Module:
+        return ToTemplates(self.network, self.mirror)
 
-    def prepare(self, image: Any, aligned: bool | None = None) -> Pixels:
-        """An image as the network gets it."""
-        pixels = image.read() if isinstance(image, Photo) else as_pixels(image)
-        is_crop = pixels.shape[:2] == (CROP, CROP) if aligned is None else aligned
-        if self.aligned and not is_crop:
-            pixels = self.detector.align(pixels)
-        else:
-            refuse_blank(pixels)
-        return resize(pixels, self.network.architecture.size)
-
-    def _attempt(self, position: int, image: Any, aligned: bool | None) -> Pixels | ImageError:
-        is_path = isinstance(image, (str, os.PathLike))
-        if is_path and not position and not self.aligned and is_marked_aligned(Path(image)):
-            log.warning("%s is an aligned crop, but the model was trained on whole photos", image)
-        try:
-            return self.prepare(image, aligned)
-        except NoFaceError as error:
-            name = image if is_path or isinstance(image, Photo) else f"image {position}"
-            return NoFaceError(f"{name}: {error}")
-        except ImageError as error:
-            return error
-
-    def _scan_batches(self, images: Any, aligned: bool | None, strict: bool) -> Iterator[Scan]:
-        single = images.ndim < 4 if hasattr(images, "ndim") else isinstance(images, (str, bytes))
-        numbered = enumerate([images] if single or not isinstance(images, Iterable) else images)
-        # On a CPU, decoding ahead would stall the network's threads.
-        ahead = self.device.type != "cpu"
-        batches = map_batches(
-            lambda x: self._attempt(*x, aligned), numbered, DECODED_AT_ONCE, ahead
-        )
-        yield Scan(self._forward([]), np.zeros(0, np.int64), {})
-        with sharing_cores() as share_cores:
-            for index, results in enumerate(batches):
-                placed = enumerate(results, index * DECODED_AT_ONCE)
-                failures = {position: x for position, x in placed if isinstance(x, ImageError)}
-                if failures and strict:
-                    raise next(iter(failures.values()))
-                prepared = [x for x in results if not isinstance(x, ImageError)]
-                pictures = np.array(list(map(picture_digest, prepared)), np.int64)
-                share_cores()
-                yield Scan(self._forward(prepared), pictures, failures)
-
-    def _forward(self, prepared: list[Pixels]) -> Tensor:
-        architecture, device = self.network.architecture, self.device
-        if not prepared:
-            return torch.empty(0, len(self.network.feature_names), architecture.dim, device=device)
-        pixels = torch.from_numpy(np.stack(prepared)).to(device)
-        # So many images' activations fit a CPU's cache.
+    def _features(self, pixels: Tensor, mirror: bool) -> Tensor:
+        architecture = self.network.architecture
         in_cache = (
-            4 if architecture.size >= CROP else 64 if architecture.backbone == "compact" else 24
+            8 if architecture.size >= CROP else 64 if architecture.backbone == "compact" else 24
         )
-        parts = pixels.split(in_cache) if pixels.is_cpu else [pixels]
-        with torch.autocast(device.type, enabled=False):
-            return torch.cat([self.network(part) for part in parts])
+        return self._accelerator(self.network, pixels, mirror, in_cache, self.precision)
 
     def fingerprint(self) -> str:
         """Equal for two models only if their templates are. Calibration does not change it."""
@@ -201,12 +123,8 @@ def model_file(path: StrPath) -> Path:
     return Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
 
 
-def load(
-    path: StrPath, *, device: str | torch.device | None = None, detector: StrPath | None = None
-) -> FaceModel:
-    """Opens a model file or a run's folder, on the GPU if there is one."""
-    target = choose_device(device)
-    with open_tensors(model_file(path), KIND) as stored, torch.random.fork_rng(devices=[]):
+def open_face_model(path: Path, device: torch.device) -> FaceModel:
+    with open_tensors(path, KIND) as stored, torch.random.fork_rng(devices=[]):
         info, tensors = (
             _from_version1(stored.info) if stored.version == 1 else stored.info,
             stored.tensors,
@@ -217,14 +135,16 @@ def load(
         if tensors["class_weight"].shape != (len(people), network.architecture.dim):
             raise ValueError("its class weights do not fit its people")
         return FaceModel(
-            network.to(target),
+            network.to(device),
             tensors["class_weight"],
             people,
             tensors["photos"].numpy(),
             info["aligned"],
             info["pretrained"],
-            info["calibration"] and Calibration(**info["calibration"]),
-            Detector(detector),
+            # One that records no quality was set on good crops, or on pictures of an unknown kind.
+            info["calibration"]
+            and Calibration(**{"quality": +info["aligned"]} | info["calibration"]),
+            Detector(),
             tensors["photo_classes"].long().numpy() if "photo_classes" in tensors else None,
             info["photos_known_by"],
         )

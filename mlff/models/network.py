@@ -69,11 +69,11 @@ class FaceNetwork(nn.Module):
             self.feature_names.append("fused")
         self.to(memory_format=torch.channels_last)
 
-    def forward(self, pixels: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor, mirror: bool = False) -> Tensor:
         """[B, S, S, 3] from 0 to 255 -> features [B, len(feature_names), dim]."""
         inside = slice(self.architecture.border, self.architecture.size - self.architecture.border)
         x = (pixels[:, inside, inside].float().contiguous() - 127.5).div_(127.5)
-        if self.training or not self.architecture.mirror:
+        if self.training or not (mirror or self.architecture.mirror):
             return self._features(x)
         return (self._features(x) + self._features(x.flip(2))) / 2
 

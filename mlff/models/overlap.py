@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from ..data.content import UNREADABLE, Digests
 from ..data.faces import Faces, Indices
 from ..data.names import are_numbers, name_key
-from ..data.survey import has_foreign_crops
-from .model import FaceModel
+from ..faces.survey import has_foreign_crops
+from .embedder import Embedder
 from .training_photos import PhotoIndex, name_digests
 
 UNKNOWN, UNSEEN_PEOPLE, NEW_PHOTOS = "overlap unknown", "unseen people", "not trained on"
@@ -19,7 +19,7 @@ class Overlap:
     """Photos are recognised by their files at once, and by their pictures once those are decoded.
     A person is the model's if one of their photos is, or else if their name is."""
 
-    def __init__(self, model: FaceModel, faces: Faces) -> None:
+    def __init__(self, model: Embedder, faces: Faces) -> None:
         self.model, self.faces, self.digests = model, faces, faces.digests()
         numbers = {name_key(name): i for i, name in reversed(list(enumerate(model.people)))}
         self._by_name = np.array([numbers.get(name_key(x), -1) for x in faces.people], np.int64)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..data.faces import Faces, Indices
 from ..errors import MlffError
-from .model import FaceModel, Failures, Scan
+from .embedder import Embedder, Failures, Scan
 
 log = logging.getLogger(__name__)
 
@@ -18,12 +18,15 @@ def report_failures(failures: Failures, images: int) -> None:
         raise MlffError(f"none of the {images} images can be used")
 
 
+def alignment_of(faces: Faces, aligned: bool | None) -> bool | None:
+    """RecordIO holds only crops. In a folder of crops, people also drop whole photos."""
+    return True if aligned is None and faces.aligned and not faces.marked else aligned
+
+
 def scan_faces(
-    model: FaceModel, faces: Faces, chosen: Indices, aligned: bool | None
+    model: Embedder, faces: Faces, chosen: Indices, aligned: bool | None
 ) -> tuple[Scan, Indices]:
     """The scan of the `chosen` photos, and those of them that could be used."""
-    if aligned is None and faces.aligned and not faces.marked:  # there each photo's size decides
-        aligned = True
-    scan = model.scan(faces.take(chosen).photos(), aligned=aligned)
+    scan = model.scan(faces.take(chosen).photos(), aligned=alignment_of(faces, aligned))
     report_failures(scan.failures, len(chosen))
     return scan, np.delete(chosen, list(scan.failures))

@@ -11,14 +11,15 @@ from ..data.content import digest
 from ..data.names import name_key
 from ..errors import MlffError
 
-VERSION, APPLICATION_ID = 2, int.from_bytes(b"MLFF")
+VERSION, APPLICATION_ID = 3, int.from_bytes(b"MLFF")
 WAIT_SECONDS = 60
 # A new row has a higher id than any before it, and `revision` changes when rows are removed.
 # So a reader that has loaded some rows needs only the later ones.
 TABLES = (
     "CREATE TABLE people (key TEXT PRIMARY KEY, name TEXT NOT NULL) WITHOUT ROWID",
     "CREATE TABLE templates (id INTEGER PRIMARY KEY, person TEXT NOT NULL, photo INTEGER,"
-    " checksum INTEGER NOT NULL, vector BLOB NOT NULL, UNIQUE (person, checksum))",
+    " checksum INTEGER NOT NULL, vector BLOB NOT NULL, quality REAL,"
+    " UNIQUE (person, checksum))",
     "CREATE INDEX by_photo ON templates (photo) WHERE photo IS NOT NULL",
     f"PRAGMA user_version = {VERSION}",
 )
@@ -29,7 +30,7 @@ def checksum(person: str, vector: bytes) -> int:
 
 
 class Database:
-    """One open transaction. A version 1 file is read as it is, and migrated when it is written."""
+    """One open transaction. An earlier version's file is read as it is, and migrated when it is written."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
@@ -51,10 +52,10 @@ class Database:
         added = self.connection.execute("INSERT OR IGNORE INTO people VALUES (?, ?)", row).rowcount
         return name if added else str(self.find(name))
 
-    def insert(self, person: str, photo: int | None, vector: bytes) -> int:
+    def insert(self, person: str, photo: int | None, vector: bytes, quality: float | None) -> int:
         """Returns 0 if the person has this very template already, else 1."""
-        row = person, photo, checksum(person, vector), vector
-        query = "INSERT OR IGNORE INTO templates VALUES (NULL, ?, ?, ?, ?)"
+        row = person, photo, checksum(person, vector), vector, quality
+        query = "INSERT OR IGNORE INTO templates VALUES (NULL, ?, ?, ?, ?, ?)"
         return self.connection.execute(query, row).rowcount
 
     def delete(self, person: str) -> int:
@@ -62,10 +63,21 @@ class Database:
         self._revise()
         return self.connection.execute("DELETE FROM templates WHERE person = ?", [person]).rowcount
 
-    def rows(self, after: int) -> Iterator[tuple[int, str, int | None, bytes]]:
-        """The id, person, checksum and vector of each template with a higher id."""
-        stored = "checksum" if self.version > 1 else "NULL"
-        query = f"SELECT rowid, person, {stored}, vector FROM templates WHERE rowid > ? ORDER BY 1"
+    def delete_templates(self, person: str, ids: list[int]) -> None:
+        """The person goes with their last one."""
+        self.connection.executemany("DELETE FROM templates WHERE id = ?", ([x] for x in ids))
+        self._revise()
+        if not self.value("SELECT 1 FROM templates WHERE person = ?", person):
+            self.delete(person)
+
+    def rows(
+        self, after: int
+    ) -> Iterator[tuple[int, str, bytes, int | None, int | None, float | None]]:
+        """The id, person, vector, checksum, photo and quality of each template with a higher id."""
+        stored = {1: "NULL, NULL, NULL", 2: "checksum, photo, NULL"}.get(
+            self.version, "checksum, photo, quality"
+        )
+        query = f"SELECT rowid, person, vector, {stored} FROM templates WHERE rowid > ? ORDER BY 1"
         return self.connection.execute(query, [after])
 
     def _revise(self) -> None:
@@ -85,12 +97,16 @@ class Database:
         self._create_tables()
 
     def migrate(self) -> None:
+        if self.version == 2:
+            self.connection.execute("ALTER TABLE templates ADD COLUMN quality REAL")
+            self.connection.execute(f"PRAGMA user_version = {VERSION}")
+            return
         self.connection.execute("ALTER TABLE templates RENAME TO old")
         self._create_tables()
         for person, vector in self.connection.execute(
             "SELECT person, vector FROM old ORDER BY rowid"
         ):
-            self.insert(self.register(person), None, vector)
+            self.insert(self.register(person), None, vector, None)
         self.connection.execute("DROP TABLE old")
 
 
@@ -117,7 +133,7 @@ def transaction(
                 path.chmod(0o600)
                 database.create(fingerprint)
             _check(path, database, fingerprint)
-            if write and database.version == 1:
+            if write and database.version < VERSION:
                 database.migrate()
             yield database
             connection.execute("COMMIT")  # closing without this rolls back
@@ -135,6 +151,14 @@ def _check(path: Path, database: Database, fingerprint: str | None) -> None:
             f"{path}: this gallery was made with another model or preprocessing, so its "
             "templates cannot be compared; enrol the photos again into a new one"
         )
+
+
+def is_gallery(path: Path) -> bool:
+    """Whether it is an SQLite file, and so no other kind of data."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"
 
 
 def vacuum(path: Path) -> None:

@@ -1,32 +1,22 @@
 """One ONNX file from pixels to template."""
 
-import copy
 import json
 import warnings
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from ..errors import MlffError, require
 from ..files import StrPath, check_replaceable, replacing, utf8_name
-from ..models.model import FaceModel
-from ..models.network import FaceNetwork
+from ..models.embedder import Embedder
+from ..models.pretrained.onnx import EXPORT_KEYS, EXPORT_VERSION
 from ..process import NO_TELEMETRY, environment_variable, only_errors_from
 from ..results import Result
 
 MAX_ERROR = 1e-3  # the distance between two templates of length 1
-
-
-class _Embedder(nn.Module):
-    def __init__(self, network: FaceNetwork) -> None:
-        super().__init__()
-        self.network = copy.deepcopy(network).cpu()
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        return self.network.templates(self.network(pixels))
 
 
 class Exported(Result):
@@ -39,22 +29,21 @@ class Exported(Result):
 
 def _is_ours(path: Path) -> bool:
     found = require("onnx", "onnx").load_from_string(path.read_bytes()).metadata_props
-    return {"size", "aligned", "threshold", "model"} <= {entry.key for entry in found}
+    return {entry.key for entry in found} >= EXPORT_KEYS
 
 
-def export_onnx(model: FaceModel, path: StrPath) -> Exported:
+def export_onnx(model: Embedder, path: StrPath) -> Exported:
     """From uint8 RGB [N, S, S, 3] to float32 [N, D]. The file is kept only if ONNX Runtime agrees
     with PyTorch on batches of 1, 2 and 7. It replaces an earlier export, and no other file."""
     with environment_variable(*NO_TELEMETRY):
         return _export(model, path)
 
 
-def _export(model: FaceModel, path: StrPath) -> Exported:
+def _export(model: Embedder, path: StrPath) -> Exported:
     runtime = require("onnxruntime", "onnx")
     require("onnxscript", "onnx")
     check_replaceable(path, "export", _is_ours)
-    embedder = _Embedder(model.network).eval()
-    size = model.network.architecture.size
+    embedder, size, points = model.as_module().eval(), model.framing.size, model.framing.points
     pixels = torch.from_numpy(
         np.random.default_rng(0).integers(256, size=(7, size, size, 3), dtype=np.uint8)
     )
@@ -77,7 +66,13 @@ def _export(model: FaceModel, path: StrPath) -> Exported:
         "threshold": threshold,
         "model": model.fingerprint(),
     }
-    program.model.metadata_props.update({name: json.dumps(x) for name, x in facts.items()})
+    stored = facts | {
+        "version": EXPORT_VERSION,
+        "points": None if points is None else points.tolist(),
+        "box": model.framing.box,
+        "calibration": model.calibration and asdict(model.calibration),
+    }
+    program.model.metadata_props.update({name: json.dumps(x) for name, x in stored.items()})
     with replacing(path) as draft, utf8_name(draft) as name:
         program.save(draft, external_data=False)
         session = runtime.InferenceSession(name, providers=["CPUExecutionProvider"])

@@ -7,7 +7,7 @@ import threading
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,24 +18,21 @@ import mlff_kernels as mk
 
 from ..data.images import has_image_suffix
 from ..data.names import Roster, name_key, tidy_name
-from ..errors import MlffError
+from ..errors import ImageError, MlffError, NoFaceError
+from ..faces.cutting import Wanted
 from ..files import StrPath
-from ..models.model import FaceModel, Failures, Scan, Templates
+from ..models.embedder import Embedder, Face, Failures, Templates, as_images, by_image, image_name
 from .database import Database, checksum, transaction, vacuum
+from .enrolment import choose_faces
+from .naming import Identity, Namer, check_options
 from .search import Index
-from .verification import UNCALIBRATED, say_once
 
 log = logging.getLogger(__name__)
 
-ROUNDING = 1e-3  # two templates of one photo, computed in different batches, are nearer than this
+# Two templates of one photo are nearer than this if they were computed in different batches, and
+# than that if in different precisions.
+ROUNDING, COARSE_ROUNDING = 1e-3, 0.03
 _LOADING = threading.Lock()  # not a gallery's own, which would keep it from being copied
-
-
-@dataclass(frozen=True)
-class Identity:
-    person: str | None  # None: unknown, or the model is not calibrated
-    candidates: list[tuple[str, float]]  # the best people and their similarities
-    threshold: float | None
 
 
 def check_person(name: str) -> None:
@@ -51,37 +48,87 @@ def check_person(name: str) -> None:
 class Gallery:
     """The file is made at the first enrolment. Listing and removing people need no `model`."""
 
-    def __init__(self, path: StrPath, model: FaceModel | None = None) -> None:
+    def __init__(self, path: StrPath, model: Embedder | None = None) -> None:
         self.path, self._model = Path(path), model
         self._fingerprint = model.fingerprint() if model else None
         self._index: Index | None = None
         self._loaded = "", 0  # the file's revision, and the last id that is in the index
+        self._namer: Namer | None = None
 
     @property
-    def model(self) -> FaceModel:
+    def model(self) -> Embedder:
         if self._model is None:
             raise MlffError("enrolling and identifying need a model: Gallery(path, model)")
         return self._model
 
     def enroll(self, person: str, images: Any, *, aligned: bool | None = None) -> int:
-        """Adds all of the images or, if one fails, none. Returns how many were new."""
-        check_person(person)
-        scan = self.model.scan(images, aligned=aligned, strict=True)
-        return self.add_scan([person] * len(scan.pictures), scan)
+        """Adds a person's photos, and returns how many were new.
 
-    def add_scan(self, people: Sequence[str], scan: Scan) -> int:
-        """As `add`, for what `model.scan` gave. Each photo is known by its picture."""
-        templates = self.model.network.templates(scan.features).cpu().numpy()
-        return self._add(people, templates, scan.pictures.tolist())
+        If one cannot be read or has no face, it raises and adds none. One whose face is too poor,
+        or in which it cannot be told which face is theirs, is logged and left out; if that leaves
+        none, it raises.
+        """
+        check_person(person)
+        images = list(as_images(images))
+        added, left_out = self.enroll_each(
+            [person] * len(images), images, aligned=aligned, strict=True
+        )
+        if images and len(left_out) == len(images):
+            raise left_out[0]
+        for error in left_out.values():
+            log.warning("%s", error)
+        return added
+
+    def enroll_each(
+        self,
+        people: Sequence[str],
+        images: Sequence[Any],
+        *,
+        aligned: bool | None = None,
+        strict: bool = False,
+    ) -> tuple[int, Failures]:
+        """Adds each image as its person, in one transaction. Returns how many were new, and by
+        position why others were left out. With `strict`, one with no face to choose from raises."""
+        found, failures = self.model.faces_of_each(images, aligned=aligned, wanted="rivals")
+        if strict and failures:
+            raise next(iter(failures.values()))
+        photos_of, chosen = defaultdict(list), []
+        for position, faces in by_image(found).items():
+            photos_of[name_key(tidy_name(people[position]))].append(faces)
+        for person, photos in photos_of.items():
+            outcomes = choose_faces(photos, partial(self._enrolled, person), self.model.calibration)
+            for (first, *_), x in zip(photos, outcomes, strict=True):
+                if isinstance(x, ImageError):
+                    failures[first.image] = type(x)(
+                        f"{image_name(images[first.image], first.image)}: {x}"
+                    )
+                else:
+                    chosen.append(x)
+        chosen.sort(key=lambda face: face.image)
+        names, templates = [people[x.image] for x in chosen], np.array([x.template for x in chosen])
+        return self._add(names, templates, chosen) if chosen else 0, dict(sorted(failures.items()))
+
+    def _enrolled(self, key: str) -> Templates:
+        """The templates of the person with this `name_key`."""
+        if not self.path.is_file() or not self.path.stat().st_size:
+            return np.empty((0, self.model.template_size), np.float32)
+        with transaction(self.path, self._fingerprint, write=True) as database:
+            return self._stored(database, database.find(key) or "")
+
+    def _stored(
+        self, database: Database, person: str, only_of_unknown_photos: bool = False
+    ) -> Templates:
+        query = "SELECT vector FROM templates WHERE person = ?"
+        query += " AND +photo IS NULL" * only_of_unknown_photos
+        stored = [self._vector(person, x) for (x,) in database.connection.execute(query, [person])]
+        return np.array(stored, np.float32).reshape(-1, self.model.template_size)
 
     def add(self, people: Sequence[str], templates: Templates) -> int:
         """Adds this model's templates, one person each, in one transaction. Returns how many were
         new."""
-        return self._add(people, templates, [None] * len(people))
+        return self._add(people, templates, None)
 
-    def _add(
-        self, people: Sequence[str], templates: Templates, photos: Sequence[int | None]
-    ) -> int:
+    def _add(self, people: Sequence[str], templates: Templates, faces: list[Face] | None) -> int:
         expected = len(people), self.model.template_size
         if templates.shape != expected or not np.isfinite(templates).all():
             raise MlffError(
@@ -98,11 +145,13 @@ class Gallery:
         with transaction(self.path, self._fingerprint, write=True, create=True) as database:
             for name, rows in rows_of.items():
                 person = database.register(name)
-                repeats = self._repeats(database, person, templates, rows, photos[0] is not None)
+                repeats = self._repeats(database, person, templates, rows, faces is not None)
                 for row in (x for x in rows if x not in repeats):
-                    owners = _owners(database, photos[row])
-                    if person not in owners:
-                        added += database.insert(person, photos[row], templates[row].tobytes())
+                    photo, quality = (
+                        (faces[row].picture, faces[row].quality) if faces else (None, None)
+                    )
+                    if person not in (owners := _owners(database, photo)):
+                        added += database.insert(person, photo, templates[row].tobytes(), quality)
                         shared.update((person, other) for other in owners[:1])
         for (person, other), count in shared.items():
             log.warning("%d photos of %s are also enrolled as %s.", count, person, other)
@@ -115,14 +164,13 @@ class Gallery:
     ) -> set[int]:
         """The `rows` that the person has already, but for rounding. If they are of known `photos`,
         that matters only for stored templates that are not."""
-        query = f"SELECT vector FROM templates WHERE person = ?{' AND +photo IS NULL' * photos}"
-        stored = [self._vector(person, x) for (x,) in database.connection.execute(query, [person])]
-        if not stored:
+        if not len(stored := self._stored(database, person, photos)):
             return set()
-        old, new = torch.from_numpy(np.stack(stored)), torch.from_numpy(templates[rows])
+        old, new = torch.from_numpy(stored), torch.from_numpy(templates[rows])
         with torch.autocast("cpu", enabled=False):
             nearest = old[mk.top_classes(new, old)[1][:, 0]]
-        return set(np.array(rows)[((new - nearest).norm(dim=1) < ROUNDING).numpy()].tolist())
+        same = (new - nearest).norm(dim=1) < (COARSE_ROUNDING if photos else ROUNDING)
+        return set(np.array(rows)[same.numpy()].tolist())
 
     def _vector(self, person: str, vector: bytes, stored: int | None = None) -> Templates:
         whole = isinstance(vector, bytes) and len(vector) == 4 * self.model.template_size
@@ -152,14 +200,43 @@ class Gallery:
             if (name := database.find(person)) is None:
                 raise MlffError(f"{self.path}: {person!r} is not enrolled")
             removed = database.delete(name)
-        self._index = None
+        self._erase_traces(repr(name))
+        return removed
+
+    def remove_photo(self, image: Any, *, aligned: bool | None = None) -> dict[str, int]:
+        """Erases what was enrolled from one photo. Returns how many templates each person lost."""
+        faces, name = self.model.faces(image, aligned=aligned), image_name(image, 0)
+        pictures, exact = {face.picture for face in faces}, defaultdict(list)
+        near: dict[str, tuple[float, int]] = {}  # for one enrolled without its digest
+        with transaction(self.path, self._fingerprint, write=True) as database:
+            templates = np.array([face.template for face in faces])
+            for number, person, vector, _, photo, _ in database.rows(0) if faces else ():
+                gap = np.linalg.norm(templates - self._vector(person, vector), axis=1).min()
+                if photo in pictures:
+                    exact[person].append(number)
+                elif gap < near.get(person, (COARSE_ROUNDING,))[0]:
+                    near[person] = gap, number
+            found = exact or {person: [number] for person, (_, number) in near.items()}
+            if not found:
+                raise MlffError(f"{self.path}: no face of {name} is enrolled")
+            for person, numbers in found.items():
+                database.delete_templates(person, numbers)
+        self._erase_traces(name)
+        return {person: len(numbers) for person, numbers in found.items()}
+
+    def _erase_traces(self, what: str) -> None:
+        self._index = self._namer = None
         try:
             vacuum(self.path)
         except sqlite3.Error as error:
             raise MlffError(
-                f"{self.path}: {name!r} is removed, but traces may remain: {error}"
+                f"{self.path}: {what} is removed, but traces may remain: {error}"
             ) from error
-        return removed
+
+    def index(self) -> Index:
+        """The templates in memory, as they are now."""
+        with _LOADING:
+            return self._current_index()
 
     def _current_index(self) -> Index:
         """It reads only the templates that were added since the last search."""
@@ -171,57 +248,92 @@ class Gallery:
                 index, last = Index(self.model.template_size), 0
             counting = "SELECT count(*) FROM templates"
             index.reserve(newest - last if last else database.value(counting))
-            for _, person, stored, vector in database.rows(last):
+            for _, person, vector, stored, photo, quality in database.rows(last):
                 template = self._vector(person, vector, stored)
-                index.add(name_key(person) if stored is None else person, person, template)
+                index.add(
+                    name_key(person) if stored is None else person, person, template, photo, quality
+                )
         self._index, self._loaded = index, (revision, newest)
         return index
 
-    def identify(self, images: Any, top: int = 5, *, aligned: bool | None = None) -> list[Identity]:
-        """Raises if any image fails."""
-        return self.match(self.model.embed(images, aligned=aligned), top)
+    def identify(
+        self,
+        images: Any,
+        top: int = 5,
+        *,
+        aligned: bool | None = None,
+        threshold: float | None = None,
+        closed: bool = False,
+    ) -> list[Identity]:
+        """Who each image's subject is. Raises if any image fails.
+
+        Args:
+            top: how many candidates to list.
+            threshold: a similarity to use as it is. By default it rises with the gallery's size
+                and for poor faces, so that a stranger's chance of being named stays at the rate.
+            closed: everyone is known to be enrolled, so the nearest person is named.
+        """
+        found, failures = self.identify_each(
+            images, top, aligned=aligned, threshold=threshold, closed=closed
+        )
+        if failures:
+            raise next(iter(failures.values()))
+        return found
 
     def identify_each(
-        self, images: Any, top: int = 5, *, aligned: bool | None = None
+        self,
+        images: Any,
+        top: int = 5,
+        *,
+        aligned: bool | None = None,
+        threshold: float | None = None,
+        closed: bool = False,
+        everyone: bool = False,
     ) -> tuple[list[Identity], Failures]:
-        """The identities of the images that can be used, and the others' errors by position."""
-        with transaction(
-            self.path, self._fingerprint
-        ):  # a wrong gallery fails before the long work
+        """The identities in the images that can be used, and the others' errors by position: of
+        each subject or, with `everyone`, of each face."""
+        check_options(top, threshold, closed)
+        with transaction(self.path, self._fingerprint):  # a wrong one fails before the long work
             pass
-        templates, failures = self.model.embed_each(images, aligned=aligned)
-        return self.match(templates, top), failures
+        wanted: Wanted = "everyone" if everyone else "subject"
+        faces, failures = self.model.faces_of_each(images, aligned=aligned, wanted=wanted)
+        templates = np.array([x.template for x in faces]).reshape(-1, self.model.template_size)
+        return self._current_namer().name(templates, faces, top, threshold, closed), failures
 
-    def match(self, queries: Templates, top: int = 5) -> list[Identity]:
-        """The threshold rises with the number of templates, so that a stranger's chance of matching
-        anyone stays at the calibrated rate."""
-        if top < 1:
-            raise MlffError(f"top: got {top}, expected at least 1")
-        with _LOADING:
-            index = self._current_index()
-        if not index.count:
-            return [Identity(None, [], None) for _ in queries]
-        found, threshold = index.search(queries, top), self._threshold(index.count)
-        return [
-            Identity(
-                best[0][0] if threshold is not None and best[0][1] > threshold else None,
-                best,
-                threshold,
-            )
-            for best in found
-        ]
+    def identify_faces(
+        self,
+        image: Any,
+        top: int = 5,
+        *,
+        aligned: bool | None = None,
+        threshold: float | None = None,
+        closed: bool = False,
+    ) -> list[Identity]:
+        """As `identify`, for every face in one image, the subject first; none if it has none."""
+        found, failures = self.identify_each(
+            [image], top, aligned=aligned, threshold=threshold, closed=closed, everyone=True
+        )
+        if failures and not isinstance(failures[0], NoFaceError):
+            raise failures[0]
+        return found
 
-    def _threshold(self, templates: int) -> float | None:
-        calibration = self.model.calibration
-        if calibration is None:
-            say_once(self.model, UNCALIBRATED)
-        elif not calibration.is_measured(templates):
-            say_once(
-                self.model,
-                "The threshold for %d templates is extrapolated; calibrate on more people.",
-                templates,
-            )
-        return calibration.threshold(templates) if calibration else None
+    def match(
+        self,
+        queries: Templates,
+        top: int = 5,
+        *,
+        threshold: float | None = None,
+        closed: bool = False,
+    ) -> list[Identity]:
+        """As `identify`, for templates. Those do not tell their quality, and count as good."""
+        check_options(top, threshold, closed)
+        return self._current_namer().name(queries, None, top, threshold, closed)
+
+    def _current_namer(self) -> Namer:
+        index, namer = self.index(), self._namer
+        if namer is None or namer.index is not index or namer.count != index.count:
+            namer = self._namer = Namer(self.model, index)
+        return namer
 
 
 def _owners(database: Database, photo: int | None) -> list[str]:

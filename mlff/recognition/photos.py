@@ -3,17 +3,19 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..data.faces import Faces
 from ..data.folders import find_images
 from ..data.sources import as_faces
-from ..errors import MlffError
+from ..errors import MlffError, PoorFaceError
 from ..files import StrPath, check_replaceable, replacing
-from ..models.model import FaceModel, Failures, Templates
-from ..models.scanning import report_failures, scan_faces
-from .gallery import Gallery, Identity
+from ..models.embedder import Embedder, Failures, Templates
+from ..models.scanning import alignment_of, report_failures
+from .gallery import Gallery
+from .naming import Identity
 
 KEYS = {"version", "paths", "templates", "failed", "model"}
 
@@ -31,7 +33,7 @@ class Embedded:
     paths: list[str]
     templates: Templates
     failed: dict[str, str]  # the cause, by path
-    model: FaceModel
+    model: Embedder
 
     def save(self, path: StrPath) -> None:
         check_templates_target(path)
@@ -59,7 +61,7 @@ def expand(photos: Iterable[StrPath]) -> list[Path]:
 
 
 def embed_photos(
-    model: FaceModel, photos: Iterable[StrPath], aligned: bool | None = None
+    model: Embedder, photos: Iterable[StrPath], aligned: bool | None = None
 ) -> Embedded:
     paths = list(map(str, expand(photos)))
     templates, failures = model.embed_each(paths, aligned=aligned)
@@ -68,13 +70,18 @@ def embed_photos(
 
 
 def identify_photos(
-    gallery: Gallery, photos: Iterable[StrPath], top: int, aligned: bool | None = None
-) -> tuple[dict[str, Identity], dict[str, str]]:
-    """By path: who is in each photo, and why the others cannot be used."""
-    paths = list(map(str, expand(photos)))
-    identities, failures = gallery.identify_each(paths, top, aligned=aligned)
-    usable, failed = _outcomes(paths, failures)
-    return dict(zip(usable, identities, strict=True)), failed
+    gallery: Gallery, photos: Iterable[StrPath], top: int, **options: Any
+) -> tuple[dict[str, list[Identity]], dict[str, str]]:
+    """By path: who is in each photo, the subject first, and why the others cannot be used."""
+    paths, found = list(map(str, expand(photos))), dict[int, list[Identity]]()
+    identities, failures = gallery.identify_each(paths, top, everyone=True, **options)
+    for identity in identities:
+        assert identity.face
+        found.setdefault(identity.face.image, []).append(identity)
+    for position in [at for at, faces in found.items() if all(x.refusal for x in faces)]:
+        failures[position] = PoorFaceError(f"{paths[position]}: {found.pop(position)[0].refusal}")
+    usable, failed = _outcomes(paths, dict(sorted(failures.items())))
+    return dict(zip(usable, found.values(), strict=True)), failed
 
 
 def _outcomes(paths: list[str], failures: Failures) -> tuple[list[str], dict[str, str]]:
@@ -83,7 +90,23 @@ def _outcomes(paths: list[str], failures: Failures) -> tuple[list[str], dict[str
     return usable, {paths[index]: str(error) for index, error in failures.items()}
 
 
-def enroll_people(gallery: Gallery, data: StrPath | Faces, aligned: bool | None = None) -> int:
+def enroll_photos(
+    gallery: Gallery, person: str, photos: Iterable[StrPath], aligned: bool | None = None
+) -> tuple[int, dict[str, str]]:
+    """As `Gallery.enroll`, and with why photos were left out, by path."""
+    paths = list(map(str, expand(photos)))
+    added, failures = gallery.enroll_each(
+        [person] * len(paths), paths, aligned=aligned, strict=True
+    )
+    return added, _outcomes(paths, failures)[1]
+
+
+def enroll_people(
+    gallery: Gallery, data: StrPath | Faces, aligned: bool | None = None
+) -> tuple[int, dict[str, str]]:
+    """How many templates were new, and by name why photos were left out."""
     faces = as_faces(data)
-    scan, used = scan_faces(gallery.model, faces, np.arange(len(faces)), aligned)
-    return gallery.add_scan([faces.people[label] for label in faces.labels[used]], scan)
+    people, photos = [faces.people[label] for label in faces.labels], list(faces.photos())
+    added, failures = gallery.enroll_each(people, photos, aligned=alignment_of(faces, aligned))
+    report_failures(failures, len(photos))
+    return added, {str(photos[position]): str(error) for position, error in failures.items()}

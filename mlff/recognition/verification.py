@@ -2,28 +2,39 @@
 
 import logging
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
+from pathlib import Path
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 
-from ..data.faces import Faces
+from ..data.faces import Faces, Indices
 from ..data.sources import as_faces
+from ..faces.quality import pair_quality
 from ..files import StrPath
-from ..models.calibration import Calibration, check_people, check_rate
-from ..models.model import FaceModel
+from ..models.calibration import DEFAULT_RATE, Calibration, check_people, check_rate
+from ..models.embedder import Embedder
 from ..models.overlap import UNKNOWN, Overlap
 from ..models.scanning import scan_faces
 from ..results import Result
+from .database import is_gallery
+from .gallery import Gallery
+from .thresholds import (
+    MAX_PHOTOS_EACH,
+    UNCALIBRATED,
+    check_threshold,
+    enrolled_strangers,
+    say_once,
+    similarities,
+    typical_quality,
+)
 
 log = logging.getLogger(__name__)
 
 MAX_PHOTOS = 6000  # 18 million pairs
-MAX_PHOTOS_EACH = 10  # more of one person would add pairs, but little evidence
 ONCE = "each counts once"
-UNCALIBRATED = (
-    "The model has no threshold yet, so it declares no match: run `mlff calibrate MODEL DATA`."
-)
-_said: WeakKeyDictionary[FaceModel, set[str]] = WeakKeyDictionary()
+# Templates, their people, their qualities, and whether the model has seen those people.
+Strangers = tuple[torch.Tensor, Indices, NDArray[np.float64], str]
 
 
 @dataclass(frozen=True)
@@ -43,31 +54,43 @@ class CalibrationResult(Result):
     overlap: str  # "unseen people", or "overlap unknown"
 
 
-def say_once(model: FaceModel, message: str, *values: object) -> None:
-    """A program that compares photos in a loop gets each warning once for a model."""
-    if message not in (said := _said.setdefault(model, set())):
-        said.add(message)
-        log.warning(message, *values)
-
-
 def verify(
-    model: FaceModel, first: object, second: object, *, aligned: bool | None = None
+    model: Embedder,
+    first: object,
+    second: object,
+    *,
+    aligned: bool | None = None,
+    threshold: float | None = None,
 ) -> Comparison:
-    """A model that is not calibrated declares no match."""
-    a, b = model.embed([first, second], aligned=aligned)
-    similarity = float(a @ b)
-    if model.calibration is None:
+    """Whether two photos' subjects are one person. Raises if either cannot be judged.
+
+    A `threshold` is used as it is. By default it is the model's, raised if both faces are poor;
+    a model that has none declares no match.
+    """
+    check_threshold(threshold)
+    scan = model.scan([first, second], aligned=aligned, strict=True)
+    a, b = model.templates(scan.features).cpu().numpy()
+    if threshold is None and model.calibration:
+        threshold = model.calibration.threshold(quality=float(pair_quality(*scan.qualities)))
+    if threshold is None:
         say_once(model, UNCALIBRATED)
-    threshold = model.calibration.threshold() if model.calibration else None
+    similarity = float(a @ b)
     return Comparison(similarity, threshold, threshold is not None and similarity > threshold)
 
 
-def calibrate(
-    model: FaceModel, data: StrPath | Faces, far: float = 1e-3, *, aligned: bool | None = None
-) -> CalibrationResult:
-    """Sets `model.calibration` for a false-accept rate, from the people it was not trained on.
-    The fewer they are, the higher the threshold, so that the rate holds for other people too."""
-    check_rate(far)
+def _enrolled(model: Embedder, gallery: Gallery) -> Strangers:
+    index = Gallery(gallery.path, model).index()
+    rows = enrolled_strangers(model, index, MAX_PHOTOS)
+    check_people(len(np.unique(index.owners[rows])))
+    return (
+        torch.from_numpy(index.templates[rows]),
+        index.owners[rows],
+        index.qualities[rows],
+        UNKNOWN,
+    )
+
+
+def _photographed(model: Embedder, data: StrPath | Faces, aligned: bool | None) -> Strangers:
     faces, rng = as_faces(data), np.random.default_rng(0)
     if len(faces.people) > (enough := MAX_PHOTOS + len(model.people)):  # so as not to read all
         faces = faces.take(rng.permutation(len(faces.people))[faces.labels] < enough).compact()
@@ -82,14 +105,29 @@ def calibrate(
     if known.any():
         count = len(np.unique(faces.labels[known]))
         log.info("Leaving out %d people that the model was trained on.", count)
+    templates, labels = model.templates(scan.features_of(kept)).cpu(), faces.labels[used[kept]]
+    return templates, labels, scan.qualities[kept], overlap.of_people(used[kept])
 
-    templates, labels = (
-        model.network.templates(scan.features_of(kept)).cpu(),
-        faces.labels[used[kept]],
+
+def calibrate(
+    model: Embedder,
+    data: StrPath | Faces | Gallery,
+    far: float = DEFAULT_RATE,
+    *,
+    aligned: bool | None = None,
+) -> CalibrationResult:
+    """Sets `model.calibration` for a false-accept rate, from the people it was not trained on, in
+    a data set or a gallery. The fewer they are, the higher the threshold, so that the rate holds
+    for other people too."""
+    check_rate(far)
+    if not isinstance(data, (Faces, Gallery)) and is_gallery(Path(data)):
+        data = Gallery(data)
+    templates, labels, qualities, seen = (
+        _enrolled(model, data) if isinstance(data, Gallery) else _photographed(model, data, aligned)
     )
-    scores = (templates @ templates.T).numpy()
-    model.calibration = fitted = Calibration.fit(scores, labels, float(far))
-    if (seen := overlap.of_people(used[kept])) == UNKNOWN:
+    scores, quality = similarities(templates), typical_quality(model, qualities)
+    model.calibration = fitted = Calibration.fit(scores, labels, float(far), quality)
+    if seen == UNKNOWN:
         log.warning("Overlap unknown: assuming that the model has seen none of these people.")
     if not fitted.is_measured():
         log.warning(

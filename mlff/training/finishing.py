@@ -6,9 +6,9 @@ import torch
 from ..data.content import Digests
 from ..data.faces import Faces
 from ..data.loading import Loader
-from ..data.survey import has_foreign_crops
 from ..evaluation.closed_set import closed_set
 from ..evaluation.results import ClosedSet
+from ..faces.survey import has_foreign_crops
 from ..models.model import FaceModel
 from . import checkpoints
 from .folder import RunFolder

@@ -10,12 +10,12 @@ import torch
 
 import mlff_kernels as mk
 
-from ..data.alignment import CROP
 from ..data.augment import Augmentation
 from ..data.faces import Faces
-from ..data.survey import mostly_crops
 from ..devices import fast_precision
 from ..errors import MlffError
+from ..faces.alignment import CROP
+from ..faces.survey import mostly_crops
 from ..models.architecture import Architecture
 from ..models.backbones import BUILT_IN, SizeError, create_backbone, timm
 from .settings import Resolved, Settings
@@ -35,9 +35,7 @@ def looks_aligned(faces: Faces) -> bool:
         log.info("The photos are aligned crops.")
         return True
     if mostly_crops(faces):
-        log.info(
-            "The photos are 112 × 112, so assuming they are aligned crops; --raw says otherwise."
-        )
+        log.info("The photos are 112 × 112 and look like aligned crops; --raw says otherwise.")
         return True
     log.info(
         "Assuming the photos are not aligned: the model will take each image whole. "

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,16 @@ import numpy as np
 import torch
 
 from ..cores import sharing_cores
-from ..data.alignment import Detector
 from ..data.content import Digests
 from ..data.faces import Faces
 from ..data.loading import Loader
 from ..data.people import keep_people
 from ..data.sources import open_as_spelled
-from ..data.survey import mostly_crops
 from ..devices import choose_device
 from ..errors import MlffError
+from ..faces.cutting import as_crop
+from ..faces.detection import Detector
+from ..faces.survey import mostly_crops
 from ..files import StrPath, replacing
 from ..process import reusing_freed_memory
 from ..results import Result
@@ -146,9 +148,9 @@ class _Run:
             given, faces.take(~faces.held_out(given.holdout, given.seed, None)), device
         )
         among_crops = settings.aligned and not version1 and (faces.marked or mostly_crops(faces))
-        detector = Detector(settings.detector) if among_crops else None
+        align = partial(as_crop, Detector(settings.detector)) if among_crops else None
         return settings, Loader(
-            faces, settings.size, settings.workers, detector, device.type == "cuda"
+            faces, settings.size, settings.workers, align, device.type == "cuda"
         )
 
     def _listed_people(self, faces: Faces, file: str, record: SplitRecord | None) -> Faces:

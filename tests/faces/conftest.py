@@ -7,8 +7,8 @@ from PIL import Image
 
 import mlff
 from mlff.cli import main
-from mlff.data.alignment import Detector
 from mlff.data.synthetic import synthetic_faces
+from mlff.faces.detection import Detector
 
 from .support import TINY
 

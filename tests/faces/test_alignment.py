@@ -5,8 +5,9 @@ import pytest
 from PIL import Image
 
 import mlff
-from mlff.data import alignment
-from mlff.data.alignment import TEMPLATE, Detector, warp
+from mlff.faces.alignment import TEMPLATE, warp
+from mlff.faces.detection import Detector
+from mlff.faces.yunet import WEIGHTS
 
 from .support import TINY
 
@@ -36,7 +37,8 @@ def test_warp_undoes_a_similarity(zoom):
 
 def test_picks_the_subject(detector, subjects):
     right = sum(
-        is_near(detector.landmarks(mlff.read_image(path)), x) for path, x in subjects.items()
+        is_near(detector.subject(mlff.read_image(path)).landmarks, x)
+        for path, x in subjects.items()
     )
     assert len(subjects) == 120 and right >= 119
 
@@ -44,12 +46,12 @@ def test_picks_the_subject(detector, subjects):
 def test_large_photo_tight_crop_and_larger_bystander(detector, subjects):
     (path, points), *_, (other, _) = subjects.items()
     photo = Image.open(path)
-    assert is_near(detector.landmarks(np.array(photo.resize((4000, 4000)))), points * 16)
-    assert is_near(detector.landmarks(np.array(photo)[80:180, 80:170]), points - 80)
+    assert is_near(detector.subject(np.array(photo.resize((4000, 4000)))).landmarks, points * 16)
+    assert is_near(detector.subject(np.array(photo)[80:180, 80:170]).landmarks, points - 80)
     scene = Image.new("RGB", (900, 450))
     scene.paste(Image.open(other).resize((450, 450)), (-100, 0))
     scene.paste(photo, (325, 100))
-    assert is_near(detector.landmarks(np.array(scene)), points + np.array([325, 100]))
+    assert is_near(detector.subject(np.array(scene)).landmarks, points + np.array([325, 100]))
 
 
 def test_align_command(cli, detector, subjects, tmp_path):
@@ -155,8 +157,8 @@ def test_whole_photo_among_crops_is_aligned(cli, album, tmp_path):
 def test_download_is_pinned(data, tmp_path, monkeypatch):
     pytest.importorskip("cv2")
     monkeypatch.delenv("MLFF_DETECTOR", raising=False)
-    file = shutil.copy(data / "yunet" / alignment.HUB_FILE[1], tmp_path / "download")
-    versions = {alignment.HUB_REVISION: file}
+    file = shutil.copy(data / "yunet" / WEIGHTS.name, tmp_path / "download")
+    versions = {WEIGHTS.revision: file}
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, revision: versions[revision])
     with pytest.raises(mlff.NoFaceError):
         Detector().align(np.zeros((99, 99, 3), np.uint8))

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from mlff import kinship
-from mlff.data.alignment import Detector
 from mlff.data.synthetic import synthetic_faces
+from mlff.faces.detection import Detector
 from mlff.kinship import validation
 from mlff.kinship.datasets import open_pairs
 from mlff.kinship.features import describe

@@ -9,8 +9,8 @@ from PIL import Image
 
 import mlff
 from mlff.data import loading
-from mlff.data.alignment import Detector
 from mlff.data.content import Origin, file_digest
+from mlff.faces.detection import Detector
 from mlff.kinship.datasets import open_pairs
 
 from .support import TINY, flags

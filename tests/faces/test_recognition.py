@@ -25,7 +25,11 @@ def test_no_match_until_calibrated(cli, run, people, strangers, tmp_path):
     cli("calibrate", run, people, fails="people the model was not trained on")
     cli("calibrate", run, strangers, "--far=0.01")
     assert cli("verify", run, photo, photo, text=True).endswith(": match\n")
-    assert cli("identify", run, gallery, photo, text=True) == f"{photo}: Ann  (Ann 1.000)\n"
+    shown = cli("identify", run, gallery, photo)["photos"][str(photo)]["threshold"]
+    assert (
+        cli("identify", run, gallery, photo, text=True)
+        == f"{photo}: Ann  (Ann 1.000; threshold {shown:.3f})\n"
+    )
 
 
 def test_embed_command(cli, run, model, people, tmp_path):
@@ -80,7 +84,7 @@ def test_stale_and_foreign_galleries(model, tmp_path):
     model.aligned = True
     with pytest.raises(mlff.MlffError, match="made with another model or preprocessing"):
         mlff.Gallery(tmp_path / "a.db", model).match(random_templates(1))
-    sqlite3.connect(tmp_path / "a.db").execute("PRAGMA user_version = 3").connection.close()
+    sqlite3.connect(tmp_path / "a.db").execute("PRAGMA user_version = 4").connection.close()
     with pytest.raises(mlff.MlffError, match="needs a newer MLFF"):
         mlff.Gallery(tmp_path / "a.db").people()
     sqlite3.connect(tmp_path / "b.db").execute("CREATE TABLE other (x)").connection.close()

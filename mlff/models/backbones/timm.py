@@ -27,7 +27,7 @@ class SizeError(MlffError):
 
 
 @contextmanager
-def _timm(name: str) -> Iterator[ModuleType]:
+def using_timm(name: str) -> Iterator[ModuleType]:
     timm = require("timm", "timm")
     try:
         yield timm
@@ -37,11 +37,16 @@ def _timm(name: str) -> Iterator[ModuleType]:
         raise MlffError(f"backbone {name}: timm cannot provide it: {error}") from error
 
 
+def check_options(name: str, options: dict[str, Any]) -> None:
+    if forbidden := [key for key in options if key.startswith(FORBIDDEN_OPTIONS)]:
+        raise MlffError(f"backbone {name}: its options may not set {forbidden[0]}")
+
+
 def describe(name: str, size: int) -> tuple[str, dict[str, Any]]:
     """The architecture and its options, so that a trained model opens without the hub."""
     if not name.startswith(HUB_PREFIXES):
         return name, {}
-    with _timm(name) as timm:
+    with using_timm(name) as timm:
         config, architecture, options = timm.models.load_model_config_from_hf(
             name.partition(":")[2]
         )
@@ -73,9 +78,8 @@ class TimmBackbone(nn.Module):
             raise MlffError(f"{unknown}; {error}") from error
         if not known:
             raise MlffError(unknown)
-        if forbidden := [key for key in options if key.startswith(FORBIDDEN_OPTIONS)]:
-            raise MlffError(f"backbone {name}: its options may not set {forbidden[0]}")
-        with _timm(source or name) as timm:
+        check_options(name, options)
+        with using_timm(source or name) as timm:
             config = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
             options = ({"img_size": size} if config.fixed_input_size else {}) | options
             try:

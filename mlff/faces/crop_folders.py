@@ -15,13 +15,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from ..data.content import Origin, digest, origin_of
+from ..data.faces import digest_of_path
+from ..data.folders import ALIGNED_MARKER, find_images
+from ..data.images import Pixels, read_image
 from ..errors import ImageError, MlffError, NoFaceError
 from ..files import StrPath, replacing
-from .alignment import CROP, Detector
-from .content import Origin, digest, origin_of
-from .faces import digest_of_path
-from .folders import ALIGNED_MARKER, find_images
-from .images import Pixels, read_image
+from .alignment import CROP
+from .detection import Detector
 
 log = logging.getLogger(__name__)
 
