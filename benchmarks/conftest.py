@@ -95,3 +95,17 @@ def pytest_terminal_summary(terminalreporter):
     for title, table in tables(RESULTS).items():
         terminalreporter.section(title)
         terminalreporter.line(table)
+
+
+@pytest.fixture
+def announce(benchmark, capsys):
+    def run(title, ours, seconds):
+        if not benchmark.extra_info:  # it can time one call only
+            benchmark.pedantic(ours)
+        benchmark.extra_info[title] = seconds
+        (name, time), (peer, peer_time) = seconds.items()
+        with capsys.disabled():
+            times = f"{name} {time * 1e3:.3f} ms, {peer} {peer_time * 1e3:.3f} ms"
+            print(f"\n{title}: {times}; {peer_time / time:.2f}×")
+
+    return run

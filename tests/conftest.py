@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -33,3 +34,10 @@ def data():
     if not os.environ.get("MLFF_DATA"):
         pytest.skip("MLFF_DATA is not set")
     return Path(os.environ["MLFF_DATA"])
+
+
+@pytest.fixture(scope="session")
+def dlib_file():
+    """The package cannot be imported without pkg_resources, so only its file is used."""
+    found = find_spec("face_recognition_models") or pytest.skip("needs face-recognition-models")
+    return Path(found.origin).parent / "models/dlib_face_recognition_resnet_model_v1.dat"

@@ -66,32 +66,49 @@ def test_links_lead_somewhere():
     assert all(f"(docs/{page.name})" in pages[0].read_text() for page in pages[1:])
 
 
-def test_walk_through(data, tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def album(data, tmp_path, monkeypatch):
+    """The working folder has the files that docs/recognition.md names."""
     for module in "cv2", "onnxruntime", "sklearn":
         pytest.importorskip(module)
     photos = shutil.copytree(data / "lfw-photos/photos", tmp_path / "photos")
-    for name, photo in zip(
-        ("ann.jpg", "new.jpg"), sorted(max(photos.iterdir()).iterdir()), strict=False
-    ):
+    ann = min(photos.iterdir()).rename(tmp_path / "ann")
+    for name, photo in zip(("ann.jpg", "new.jpg"), sorted(ann.iterdir()), strict=False):
         shutil.copy(photo, tmp_path / name)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFF_DETECTOR", str(data / "yunet/face_detection_yunet_2023mar.onnx"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    out = subprocess.check_output(
-        ["bash", "-ec", blocks("docs/recognition.md", "sh")[0]], text=True
+    return tmp_path
+
+
+def check_script(script, *expected):
+    out = subprocess.check_output(["bash", "-ec", script], text=True)
+    for line in expected:
+        assert re.search(line, out), out
+
+
+def test_first_day(album, dlib_file, capsys):
+    """A file of the model's name comes before the hub's, so dlib's weights stand in for SFace."""
+    (album / "sface").symlink_to(dlib_file)
+    check_script(
+        blocks("docs/recognition.md", "sh")[0],
+        r"threshold 0\.93\d+: match\n",
+        r"Added 11\d templates",
+        r"new\.jpg: Ann  \(Ann 0\.9",
+        r"Sorted 1\d\d faces into \d\d people",
+        "Wrote 116 templates",
     )
-    for line in (
-        "Aligned 120 of 120",
-        "among 15 people",
-        "from a fitted tail",
-        "Added 1 templates",
-        r"new\.jpg: \w+  \(Ann",
-        "match\n",
-    ):
-        assert re.search(line, out)
-    assert (tmp_path / "model.onnx").exists() and (tmp_path / "templates.npz").exists()
-    exec("\n".join(blocks("docs/recognition.md", "python")), {})
-    assert "Ann" in capsys.readouterr().out
+    assert (album / "named/new.jpg").exists() and (album / "sorted/people.csv").exists()
+    names = {}
+    exec("\n".join(blocks("docs/recognition.md", "python")), names)
+    assert re.match(r"Comparison.*match=True\)\nAnn \[\('Ann', 0\.9", capsys.readouterr().out)
+    assert [face.image for face in names["people"][0]] == [0, 1]
+
+
+def test_a_model_of_your_own(album):
+    script = blocks("docs/recognition.md", "sh")[1]
+    check_script(script, "Aligned 116 of 116", "among 14 people", "from a fitted tail", "match\n")
+    assert (album / "model.onnx").exists()
 
 
 def test_help_needs_no_pytorch():

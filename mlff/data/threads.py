@@ -21,6 +21,10 @@ def map_batches(
 
         def start() -> Iterator[list[Result]]:
             batch = list(islice(remaining, size))
+            if len(batch) == 1 or (
+                threads == 1 and not ahead
+            ):  # a hand-over can take a millisecond
+                return iter([list(map(function, batch))])
             # A task for each small photo would cost more than the threads save.
             run = -(-len(batch) // (2 * threads)) or 1
             runs = (batch[first : first + run] for first in range(0, len(batch), run))

@@ -4,7 +4,6 @@ import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
@@ -13,15 +12,13 @@ from ..data.images import Pixels, refuse_blank, resize
 from ..errors import NoFaceError
 from .alignment import CROP, TEMPLATE, Framing, Points
 from .crop_pattern import CERTAIN, LIKELY, crop_likeness, has_crop_size
-from .detection import Detection, Detector
+from .detection import SURE, Detection, Detector, Wanted
 from .exposure import Correction
 from .quality import INNER, USABLE, Quality, assess
 from .yunet import NoDetectorError
 
 log = logging.getLogger(__name__)
 
-# "rivals" are the subject and the faces that could be meant instead.
-Wanted = Literal["subject", "rivals", "everyone"]
 Box = tuple[float, float, float, float]
 IN_PLACE = 11  # pixels that a crop's points may be from the template's, on average
 WEAK = 0.75
@@ -87,45 +84,41 @@ class Cutter:
 
     def photo(self, pixels: Pixels, wanted: Wanted) -> list[Cut]:
         """The subject comes first."""
-        return self._cut(pixels, self.detector.find(pixels, wanted == "everyone"), wanted)
+        return self._cut(pixels, self.detector.find(pixels, wanted))
 
     def crop_or_photo(self, pixels: Pixels, wanted: Wanted, file: Path | None) -> list[Cut]:
         """For an image of a crop's size. Its `file` may record that we cut it."""
-        refuse_blank(pixels)
         if (likeness := crop_likeness(pixels)) >= CERTAIN or (file and origin_of(file)):
             return [self.crop(pixels)]
-        found = self._find_if_possible(pixels)
-        if found is None:
+        refuse_blank(pixels)
+        if (seen := self._glance_if_possible(pixels)) is None:
             return [replace(self.crop(pixels), doubtful=likeness < LIKELY)]
-        if found:
-            in_place = _is_in_place(found[0])
-        else:  # a doubtful face is enough where a crop would have it
-            weak = (x for x in self.detector.glance(pixels) if x.score >= WEAK)
-            in_place = likeness >= LIKELY or any(map(_is_in_place, weak))
-        if in_place:
+        score = max((x.score for x in seen if _is_in_place(x)), default=0)
+        if score >= SURE and likeness >= LIKELY:
             return [self.crop(pixels)]
-        return self._cut(pixels, found, wanted)
+        found = self.detector.find(pixels, wanted)
+        # Where no face is found, a doubtful one is enough if it is where a crop would have it.
+        if _is_in_place(found[0]) if found else (likeness >= LIKELY or score >= WEAK):
+            return [self.crop(pixels)]
+        return self._cut(pixels, found)
 
-    def _find_if_possible(self, pixels: Pixels) -> list[Detection] | None:
+    def _glance_if_possible(self, pixels: Pixels) -> list[Detection] | None:
         """Those who have only crops need no detector."""
         try:
-            return self.detector.find(pixels) if self._has_detector else None
+            return self.detector.glance(pixels) if self._has_detector else None
         except NoDetectorError as error:
             if self._has_detector:
                 self._has_detector = False
                 log.warning(
-                    "Taking every 112 × 112 image for a crop, as --aligned would, but one that "
-                    "looks like none gets a strict threshold. To check them, %s",
+                    "Taking every 112 × 112 image for a crop, but one that looks like none gets a "
+                    "strict threshold; --aligned says that all are. They cannot be checked: %s",
                     error,
                 )
             return None
 
-    def _cut(self, pixels: Pixels, found: list[Detection], wanted: Wanted) -> list[Cut]:
+    def _cut(self, pixels: Pixels, found: list[Detection]) -> list[Cut]:
         if not found:
             raise NoFaceError("found no face")
-        if wanted != "everyone":
-            rivals = (x for x in found[1:] if wanted == "rivals" and x.rivals(found[0], pixels))
-            found = [found[0], *rivals]
         cuts = []
         for face in found:
             crop = face.to_crop.apply(pixels, CROP)
@@ -137,4 +130,5 @@ class Cutter:
 
 def _is_in_place(face: Detection) -> bool:
     near = np.linalg.norm(face.landmarks - TEMPLATE, axis=1).mean() < IN_PLACE
-    return bool(near and abs(np.angle(face.to_crop.a)) < np.radians(20))
+    turn, zoom = abs(np.angle(face.to_crop.a)), abs(face.to_crop.a)
+    return bool(near and turn < np.radians(20) and 0.75 < zoom < 1.33)

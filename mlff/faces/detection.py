@@ -8,9 +8,10 @@ doubtful face is looked at again: turned upright by its own points, and then all
 import cmath
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
+from typing import Literal
 
 import numpy as np
 from PIL import Image
@@ -23,15 +24,18 @@ from .exposure import corrected
 from .yunet import YuNet
 
 SURE, LIKELY, PLAUSIBLE = 0.9, 0.88, 0.85  # scores: left as it is; the right way up; a face
+UPSIDE_DOWN = 0.7  # a face that is upside down mostly scores more
 UPRIGHT, SETTLED = math.radians(12), math.radians(4)
 TILT_GAIN, MAX_STEP, SCORE_NOISE = 2.7, math.radians(30), 0.01
 LOOKS = 4  # at a tilted face
 FIRST_SIDE, SECOND_SIDE, ZOOM = 320, 800, 2.5  # the longest sides that a photo is searched at
-SMALL = 40  # in a search's pixels: the points of a smaller face are rough
-SMALLEST = 16  # and a smaller one may be missed
+SMALL, SMALLEST = 40, 16  # in a search's pixels, the faces that it places well, and that it finds
 TILE, OVERLAP = 1280, 192
 VIEW, VIEW_FACE = 128, 64  # the sides of a second look, and of the face in it
 RIVAL = 0.6  # of the subject's size, from which another face could be the one that is meant
+
+# "rivals" are the subject and the faces that could be meant instead.
+Wanted = Literal["subject", "rivals", "everyone"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,28 +96,31 @@ class Detector:
     def __init__(self, file: StrPath | None = None) -> None:
         self._network = YuNet(file)
 
-    def find(self, pixels: Pixels, everyone: bool = True) -> list[Detection]:
-        """The most prominent first. Unless `everyone` is wanted, it leaves out the search for
-        faces that are too small to be the subject or to rival it."""
+    def find(self, pixels: Pixels, wanted: Wanted = "everyone") -> list[Detection]:
+        """The subject first, which is the most prominent. Faces that are not wanted cost little."""
         faces: list[Detection] = []
         image, turns = Image.fromarray(pixels), 0
         for level, side in enumerate(_sides(max(image.size))):
             scale = side / max(image.size)
             small = image.resize([max(1, round(x * scale)) for x in image.size], reducing_gap=2)
-            canvas = corrected(np.asarray(small))
-            self._add(faces, pixels, self._search(canvas, scale, turns), SMALL / scale)
+            canvas = corrected(plain := np.asarray(small))
+            found = self._search(canvas, scale, turns)
+            if canvas is not plain:  # stretching a plain background ruins a small face on it
+                found += self._search(plain, scale, turns)
+            self._add(faces, pixels, wanted, found, _rough(scale))
             # A face that fills the frame needs some room around it.
             if not level and not _any_likely(faces):
-                self._add(faces, pixels, self._look(pixels, _whole(pixels), 160), 0)
+                self._add(faces, pixels, wanted, self._look(pixels, _whole(pixels), 160), 0)
             if level < 2:
-                turns = self._search_turned(faces, pixels, canvas, scale, turns)
+                turns = self._search_turned(faces, pixels, wanted, canvas, scale, turns)
             best = max((x.prominence(pixels) for x in faces if x.score >= LIKELY), default=0)
-            if not everyone and RIVAL * best > SMALLEST / scale:
+            if wanted != "everyone" and RIVAL * best > SMALLEST / scale:
                 break
-        return sorted(faces, key=lambda face: -face.prominence(pixels))
+        faces.sort(key=lambda face: -face.prominence(pixels))
+        return [x for x in faces if x is faces[0] or _is_wanted(x, faces[0], pixels, wanted)]
 
     def subject(self, pixels: Pixels) -> Detection:
-        if not (faces := self.find(pixels, everyone=False)):
+        if not (faces := self.find(pixels, "subject")):
             raise NoFaceError("found no face")
         return faces[0]
 
@@ -126,7 +133,13 @@ class Detector:
         return self.subject(pixels).to_crop.apply(pixels, CROP)
 
     def _search_turned(
-        self, faces: list[Detection], pixels: Pixels, canvas: Pixels, scale: float, done: int
+        self,
+        faces: list[Detection],
+        pixels: Pixels,
+        wanted: Wanted,
+        canvas: Pixels,
+        scale: float,
+        done: int,
     ) -> int:
         """Where the photo may not be upright. Returns the quarter turns that suit its best face."""
 
@@ -136,7 +149,7 @@ class Detector:
 
         for turns in 1, 3, 2:
             if turns != done and (not _any_likely(faces) or turns == best_turns()):
-                self._add(faces, pixels, self._search(canvas, scale, turns), SMALL / scale)
+                self._add(faces, pixels, wanted, self._search(canvas, scale, turns), _rough(scale))
         return best_turns() if _any_likely(faces) else 0
 
     def _search(self, canvas: Pixels, scale: float, turns: int) -> list[Detection]:
@@ -166,24 +179,38 @@ class Detector:
         return found
 
     def _add(
-        self, faces: list[Detection], pixels: Pixels, found: list[Detection], rough: float
+        self,
+        faces: list[Detection],
+        pixels: Pixels,
+        wanted: Wanted,
+        found: list[Detection],
+        rough: float,
     ) -> None:
         """Adds those that are new, or better than what is there. A face under the size `rough`
         gets a second look even if its score is high."""
         for face in sorted(found, key=lambda face: -face.score):
             if any(x.score >= min(LIKELY, face.score + 0.05) and x.overlaps(face) for x in faces):
                 continue
+            sure = [x for x in faces if x.score >= SURE]
+            # A second look moves a face a little, so one that is nearly wanted gets one.
+            larger = replace(face, extent=1.3 * face.extent)
+            if sure and not _is_wanted(
+                larger, max(sure, key=lambda x: x.prominence(pixels)), pixels, wanted
+            ):
+                continue
             # A tilt lowers the score, so the higher that is, the more lean is let pass.
             allowed = UPRIGHT * min(1, (face.score - SURE) / (2 * SCORE_NOISE))
             if abs(face.lean) >= allowed or face.size < rough:
-                face = self._examine(pixels, face)
+                face = self._examine(
+                    pixels, face, may_be_turned=not sure or face.score > UPSIDE_DOWN
+                )
             rivals = [x for x in faces if x.overlaps(face)]
             if face.score >= PLAUSIBLE and all(x.score < face.score for x in rivals):
                 faces[:] = [*(x for x in faces if x not in rivals), face]
 
-    def _examine(self, pixels: Pixels, face: Detection) -> Detection:
+    def _examine(self, pixels: Pixels, face: Detection, may_be_turned: bool) -> Detection:
         best = self._settle(pixels, face)
-        if best.score < SURE:
+        if best.score < SURE and may_be_turned:
             turned = (self._again(pixels, face, face.view + x * math.pi / 4) for x in range(1, 8))
             other = max(filter(None, turned), key=lambda x: x.score, default=None)
             if other and other.score > best.score - 0.1:
@@ -223,6 +250,17 @@ def _sides(longest: int) -> Iterator[int]:
     while side < last:
         side = min(last, round(side * ZOOM))
         yield side
+
+
+def _is_wanted(face: Detection, subject: Detection, pixels: Pixels, wanted: Wanted) -> bool:
+    if wanted == "everyone" or face.prominence(pixels) > subject.prominence(pixels):
+        return True
+    return wanted == "rivals" and face.rivals(subject, pixels)
+
+
+def _rough(scale: float) -> float:
+    """The size below which a face's points are rough, or the photo has detail that would help."""
+    return VIEW_FACE / scale if scale < 1 else SMALL
 
 
 def _any_likely(faces: list[Detection]) -> bool:

@@ -25,14 +25,14 @@ from ..data.threads import map_batches
 from ..errors import ImageError, NoFaceError, PoorFaceError
 from ..faces.alignment import Framing, Points
 from ..faces.crop_pattern import has_crop_size
-from ..faces.cutting import Box, Cut, Cutter, Wanted
-from ..faces.detection import Detector
+from ..faces.cutting import Box, Cut, Cutter
+from ..faces.detection import Detector, Wanted
 from .calibration import Calibration
 from .training_photos import KnownBy
 
 log = logging.getLogger(__name__)
 
-DECODED_AT_ONCE = 128
+DECODED_AT_ONCE = 192
 Templates = NDArray[np.float32]
 Failures = dict[int, ImageError]
 Precision = Literal["auto", "float32"]
@@ -209,6 +209,11 @@ class Embedder(ABC):
             ]
             failures |= batch.failures
         return found, failures
+
+    def maps(self, crops: Pixels) -> list[Tensor]:
+        """The network's feature maps [N, C, H, W], from shallow to deep, in float32 on the CPU, for
+        uint8 [N, S, S, 3] as `prepare` gives them. There are none where a model hides them."""
+        return []
 
     def prepare(self, image: Any, aligned: bool | None = None) -> Pixels:
         """An image's subject as the network gets it."""

@@ -13,10 +13,11 @@ import mlff_kernels as mk
 
 from ..data.content import Digests
 from ..data.faces import Indices
-from ..faces.alignment import CROP, Framing
+from ..data.images import Pixels
+from ..faces.alignment import Framing
 from ..faces.detection import Detector
 from ..files import StrPath
-from .acceleration import Accelerator, ToTemplates
+from .acceleration import Accelerator, ToTemplates, maps_of
 from .architecture import Architecture
 from .calibration import Calibration
 from .embedder import Embedder, Precision
@@ -75,15 +76,14 @@ class FaceModel(Embedder):
             vectors["weighted similarity"] = self.templates(features)
         return vectors
 
+    def maps(self, crops: Pixels) -> list[Tensor]:
+        return maps_of(self.network, crops)
+
     def as_module(self) -> nn.Module:
         return ToTemplates(self.network, self.mirror)
 
     def _features(self, pixels: Tensor, mirror: bool) -> Tensor:
-        architecture = self.network.architecture
-        in_cache = (
-            8 if architecture.size >= CROP else 64 if architecture.backbone == "compact" else 24
-        )
-        return self._accelerator(self.network, pixels, mirror, in_cache, self.precision)
+        return self._accelerator(self.network, pixels, mirror, self.precision)
 
     def fingerprint(self) -> str:
         """Equal for two models only if their templates are. Calibration does not change it."""

@@ -71,14 +71,17 @@ class FaceNetwork(nn.Module):
 
     def forward(self, pixels: Tensor, mirror: bool = False) -> Tensor:
         """[B, S, S, 3] from 0 to 255 -> features [B, len(feature_names), dim]."""
+        if self.training or not (mirror or self.architecture.mirror):
+            return self._features(pixels)
+        return self._features(torch.cat([pixels, pixels.flip(2)])).unflatten(0, (2, -1)).mean(0)
+
+    def maps(self, pixels: Tensor) -> list[Tensor]:
         inside = slice(self.architecture.border, self.architecture.size - self.architecture.border)
         x = (pixels[:, inside, inside].float().contiguous() - 127.5).div_(127.5)
-        if self.training or not (mirror or self.architecture.mirror):
-            return self._features(x)
-        return (self._features(x) + self._features(x.flip(2))) / 2
+        return self.backbone(x.permute(0, 3, 1, 2))
 
-    def _features(self, x: Tensor) -> Tensor:
-        maps = self.backbone(x.permute(0, 3, 1, 2))[-len(self.heads) :]
+    def _features(self, pixels: Tensor) -> Tensor:
+        maps = self.maps(pixels)[-len(self.heads) :]
         levels = torch.stack([head(level) for head, level in zip(self.heads, maps, strict=True)], 1)
         if not self.fuses:
             return levels

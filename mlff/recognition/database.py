@@ -30,7 +30,7 @@ def checksum(person: str, vector: bytes) -> int:
 
 
 class Database:
-    """One open transaction. An earlier version's file is read as it is, and migrated when it is written."""
+    """One open transaction. An older file is read as it is, and migrated when it is written."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection

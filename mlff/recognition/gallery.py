@@ -19,7 +19,7 @@ import mlff_kernels as mk
 from ..data.images import has_image_suffix
 from ..data.names import Roster, name_key, tidy_name
 from ..errors import ImageError, MlffError, NoFaceError
-from ..faces.cutting import Wanted
+from ..faces.detection import Wanted
 from ..files import StrPath
 from ..models.embedder import Embedder, Face, Failures, Templates, as_images, by_image, image_name
 from .database import Database, checksum, transaction, vacuum

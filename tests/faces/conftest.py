@@ -36,6 +36,29 @@ def detector(data, monkeypatch):
     return Detector()
 
 
+@pytest.fixture(autouse=True)
+def own_settings_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "settings"))
+
+
+@pytest.fixture(scope="session")
+def dlib(dlib_file, data):
+    """Shared, so not to be changed."""
+    pytest.importorskip("cv2")
+    return mlff.load(dlib_file, detector=data / "yunet/face_detection_yunet_2023mar.onnx")
+
+
+@pytest.fixture(scope="session")
+def portraits(data, dlib):
+    """Whole photos with one face, by person: three each."""
+    found = {}
+    for folder in sorted((data / "lfw-photos/photos").iterdir()):
+        alone = [x for x in sorted(folder.iterdir()) if len(dlib.faces(x)) == 1]
+        if len(alone) >= 3:
+            found[folder.name] = alone[:3]
+    return found
+
+
 @pytest.fixture(scope="session")
 def people(tmp_path_factory):
     """A folder of 7 generated people with 8 photos each."""

@@ -123,3 +123,8 @@ def write_recordio(folder, records):
     (folder / "train.rec").write_bytes(data)
     (folder / "train.idx").write_text("".join(lines))
     return folder
+
+
+def in_a_row(*photos):
+    """A group photo, from portraits of 250 × 250."""
+    return np.hstack([mlff.read_image(photo) for photo in photos])

@@ -183,3 +183,13 @@ def test_version_1_checkpoint_of_two_ranks(version1, tmp_path):
     for folder in version1, whole:
         mlff.train(synthetic_faces(7, 8), folder / "run", resume=True, threads=1)
     assert torch.equal(*(mlff.load(folder / "run").class_weight for folder in (version1, whole)))
+
+
+def test_version_3_gallery_and_version_1_calibration_file(tmp_path, dlib_file):
+    """Both are for models that others hold: version 2's, and dlib's."""
+    folder = unpack(3, unpack(2, tmp_path))
+    gallery = mlff.Gallery(folder / "gallery.db", mlff.load(folder / "model.safetensors"))
+    assert gallery.identify(RAMP[::-1])[0].person == "turned"
+    assert np.isfinite(gallery.index().qualities).sum() == 1
+    (folder / "dlib.dat").symlink_to(dlib_file)
+    assert mlff.load(folder / "dlib.dat").calibration.threshold() == pytest.approx(0.95)

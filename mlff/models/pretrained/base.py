@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 import mlff_kernels as mk
 
+from ...data.images import Pixels
 from ...errors import MlffError
 from ...faces.alignment import Framing
 from ...faces.detection import Detector
 from ...files import check_replaceable, replacing
-from ..acceleration import Accelerator, ToTemplates
+from ..acceleration import Accelerator, ToTemplates, maps_of
 from ..calibration import Calibration
 from ..embedder import Embedder
 
@@ -110,9 +111,12 @@ class EmbeddingNetwork(nn.Module):
 
     def forward(self, pixels: Tensor, mirror: bool) -> Tensor:
         """[B, S, S, 3] from 0 to 255 -> [B, 1, width]."""
-        x = (torch.cat([pixels, pixels.flip(2)]) if mirror else pixels).float()
-        embedding = self.head(self.backbone(((x - 127.5) / 127.5).permute(0, 3, 1, 2))[-1]).float()
+        x = torch.cat([pixels, pixels.flip(2)]) if mirror else pixels
+        embedding = self.head(self.maps(x)[-1]).float()
         return embedding.unflatten(0, (1 + mirror, -1)).mean(0)[:, None]
+
+    def maps(self, pixels: Tensor) -> list[Tensor]:
+        return self.backbone(((pixels.float() - 127.5) / 127.5).permute(0, 3, 1, 2))
 
     def templates(self, features: Tensor) -> Tensor:
         return mk.reference.normalize(features[:, 0])
@@ -141,8 +145,11 @@ class TorchModel(Pretrained):
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
 
+    def maps(self, crops: Pixels) -> list[Tensor]:
+        return maps_of(self.network, crops)
+
     def as_module(self) -> nn.Module:
         return ToTemplates(self.network, self.mirror)
 
     def _features(self, pixels: Tensor, mirror: bool) -> Tensor:
-        return self._accelerator(self.network, pixels, mirror, 8, self.precision)
+        return self._accelerator(self.network, pixels, mirror, self.precision)
