@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .data.sources import open_faces
     from .evaluation import evaluate
     from .models.embedder import Embedder, Face
+    from .models.head import FusionHead
     from .models.loading import load
     from .models.model import FaceModel
     from .recognition.clustering import cluster
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Embedder": "models.embedder",
     "Face": "models.embedder",
+    "FusionHead": "models.head",
     "FaceModel": "models.model",
     "cluster": "recognition.clustering",
     "Gallery": "recognition.gallery",
@@ -41,6 +43,7 @@ __all__ = [
     "Embedder",
     "Face",
     "FaceModel",
+    "FusionHead",
     "Gallery",
     "ImageError",
     "MlffError",

@@ -96,6 +96,8 @@ def train(options: Namespace) -> Outcome:
     }
     result = train(options.data, options.out, resume=options.resume, config=options.config, **given)
     lines = [f"The model is {options.out}/{MODEL_FILE}."]
+    if result.best_epoch:
+        lines.append(f"It is from epoch {result.best_epoch}, which validated best.")
     if result.unreadable_photos:
         lines.append(f"Left out {result.unreadable_photos} unreadable photos, named above.")
     if result.by_feature:

@@ -15,15 +15,17 @@ DECISION_FUSION = "decision fusion"
 def closed_set(
     model: FaceModel, features: Tensor, labels: Tensor, overlap: str = NEW_PHOTOS
 ) -> ClosedSet:
-    """The accuracy of each feature's classifier and, as the headline, of decision fusion."""
+    """The accuracy of each feature's classifier and, as the headline, of decision fusion or else of
+    the last feature."""
     network, weight = model.network, model.class_weight.to(features.device)
-
-    def accuracy(x: Tensor, center: Tensor | None = None) -> float:
-        _, best = mk.top_classes(x, weight, decision_center=center)
-        return torch.eq(best[:, 0].cpu(), labels).double().mean().item()
-
-    by_feature = {name: accuracy(features[:, i]) for i, name in enumerate(network.feature_names)}
-    if network.fuses:
-        by_feature[DECISION_FUSION] = accuracy(features, network.decision_center)
-    headline = by_feature[DECISION_FUSION if network.fuses else network.feature_names[0]]
+    best = {
+        name: mk.top_classes(features[:, i], weight)[1][:, 0]
+        for i, name in enumerate(network.feature_names)
+    }
+    if network.has_decision_fusion:
+        best[DECISION_FUSION] = network.classify(features, weight)
+    by_feature = {
+        name: torch.eq(x.cpu(), labels).double().mean().item() for name, x in best.items()
+    }
+    headline = list(by_feature.values())[-1]
     return ClosedSet(accuracy=headline, photos=len(labels), by_feature=by_feature, overlap=overlap)

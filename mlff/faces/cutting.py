@@ -57,9 +57,10 @@ class Cut:
         return f"the face is too {self.quality.fault} to judge"
 
 
-def as_crop(detector: Detector, pixels: Pixels) -> Pixels:
-    """For an image in a set of crops."""
-    return pixels if has_crop_size(pixels) else detector.align(pixels)
+def framed(framing: Framing | None, detector: Detector | None, pixels: Pixels) -> Pixels:
+    """For training. A `detector` aligns whole photos that have strayed into a set of crops."""
+    crop = detector.align(pixels) if detector and not has_crop_size(pixels) else pixels
+    return framing.from_crop(crop) if framing else crop
 
 
 class Cutter:

@@ -7,6 +7,7 @@ from ..errors import MlffError
 from ..validation import check_fields, within
 
 Method = Literal["mlff", "am-softmax", "center-loss"]
+Template = Literal["projected", "equation-8", "last-level"]
 Size = Annotated[int, within(16, 1024)]
 Dim = Annotated[int, within(16, 4096)]
 Count = Annotated[int, within(1)]
@@ -22,6 +23,10 @@ class Architecture:
     border: int = 0  # pixels at each edge of the input that the backbone does not get
     mirror: bool = True  # outside training, average the features of an image and its mirror image
     backbone_options: dict[str, Any] = field(default_factory=dict, hash=False)  # for timm
+    levels: Count | None = None  # so many of the deepest; None is all
+    subspace_fusion: bool = True
+    decision_fusion: bool = True
+    template: Template = "equation-8"  # what files that do not say have
 
     def __post_init__(self) -> None:
         check_fields(self)

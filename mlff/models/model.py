@@ -19,6 +19,7 @@ from ..faces.detection import Detector
 from ..files import StrPath
 from .acceleration import Accelerator, ToTemplates, maps_of
 from .architecture import Architecture
+from .backbones import traits
 from .calibration import Calibration
 from .embedder import Embedder, Precision
 from .network import FaceNetwork
@@ -54,7 +55,8 @@ class FaceModel(Embedder):
 
     @property
     def framing(self) -> Framing:
-        return Framing(self.network.architecture.size)
+        architecture = self.network.architecture
+        return traits(architecture.backbone).framing or Framing(architecture.size)
 
     @property
     def mirror(self) -> bool:
@@ -64,16 +66,24 @@ class FaceModel(Embedder):
     def feature_shape(self) -> tuple[int, int]:
         return len(self.network.feature_names), self.network.architecture.dim
 
+    @property
+    def template_size(self) -> int:
+        return self.network.template_size
+
     def templates(self, features: Tensor, unit: bool = True) -> Tensor:
         return self.network.templates(features, unit)
 
     def scorings(self, features: Tensor) -> dict[str, Tensor]:
-        """Equation 6 for each feature, and the weighted similarity."""
+        """Equation 6 for each feature, equation 8 as it is and at length 1, and the templates."""
         each = mk.reference.normalize(features).unbind(1)
         vectors = dict(zip(self.network.feature_names, each, strict=True))
         if self.network.fuses:
             vectors["equation 8"] = self.templates(features, unit=False)
-            vectors["weighted similarity"] = self.templates(features)
+            vectors["weighted similarity"] = self.network.weighted(features)
+        if self.network.fuses and self.network.template != "equation-8":
+            vectors["template"] = self.templates(features)
+        elif not self.network.fuses:  # an embedding's feature is standardised
+            vectors[self.network.feature_names[0]] = self.templates(features)
         return vectors
 
     def maps(self, crops: Pixels) -> list[Tensor]:

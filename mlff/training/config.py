@@ -9,11 +9,14 @@ from typing import Any
 
 from ..errors import MlffError
 from ..files import StrPath, open_text, replacing
+from ..models.backbones.timm import HUB_PREFIXES
 from .settings import Resolved, Settings, check_names
 
-VERSION = 2
+VERSION = 3
 HEADING = "# MLFF run, format version {}\n"
-FILES = "people", "weights", "detector"
+FILES = "people", "weights", "validate", "detector"
+# What earlier versions did, which had no setting for it.
+BEFORE_VERSION3 = {"template": "equation-8", "reuse": "backbone", "pretrained_rate": 1.0}
 SELECTING = "people", "label_column"  # a checkpoint knows whether they give its photos and people
 MACHINES = "device", "precision", "workers"  # unless they were given, they follow the machine
 # Version 1 has no heading, and has these as comments whether they were given or chosen.
@@ -26,7 +29,7 @@ def with_whole_paths(values: dict[str, Any], beside: Path | None = None) -> dict
     """Each file is the one `beside` a config if it is there, or else from the working folder."""
     whole = dict(values)
     for name in FILES:
-        if isinstance(path := values.get(name), str) and path:
+        if isinstance(path := values.get(name), str) and path and not path.startswith(HUB_PREFIXES):
             near = beside is not None and os.path.lexists(beside / path)
             whole[name] = os.path.abspath(beside / path if beside and near else path)  # noqa: PTH100
     return whole
@@ -51,13 +54,13 @@ def read_run_config(path: Path) -> dict[str, Any] | None:
     if heading := re.search(HEADING.format(r"(\d{1,9})"), text):
         if int(heading[1]) > VERSION:
             raise MlffError(f"{path}: format version {heading[1]} needs a newer MLFF")
-        return read_config(path)
+        return (BEFORE_VERSION3 if int(heading[1]) < 3 else {}) | read_config(path)
     if found := VERSION1.search(text):
         # bfloat16 is what is chosen where it is fast, so it can be left open.
         given = {"precision": found[1] != "bfloat16" and found[1], "device": found[2]}
-        return {name: x for name, x in given.items() if x} | read_config(path)
+        return BEFORE_VERSION3 | {name: x for name, x in given.items() if x} | read_config(path)
     if any(path.parent.glob("checkpoints/step-*/progress.json")) and text:
-        return read_config(path)  # a run's, whose comments were edited away
+        return BEFORE_VERSION3 | read_config(path)  # a run's, whose comments were edited away
     return None
 
 
@@ -84,7 +87,7 @@ def resumed(saved: dict[str, Any], given: dict[str, Any], started: bool) -> dict
         if name == "weights" and started and before and Path(before).name == Path(value).name:
             continue  # they may have moved, and are not read again
         free = Settings.__dataclass_fields__[name].metadata["free"]
-        free |= started and name in SELECTING
+        free |= started and (name in SELECTING or (name == "epochs" and value > (before or 0)))
         if not free and value != before and (started or before is not None):
             raise MlffError(f"{name}: got {value!r}, but the run to resume has {before!r}")
         merged[name] = value

@@ -1,6 +1,7 @@
 """A run's folder: what it holds, and whether it is ours to write in."""
 
 import fcntl
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from ..errors import MlffError
 from ..models.model import MODEL_FILE
 from .config import read_run_config, write_run_config
 from .settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,28 @@ class RunFolder:
     @property
     def split(self) -> Path:
         return self.checkpoints / "split.safetensors"
+
+    @property
+    def best(self) -> Path:
+        """By validation."""
+        return self.checkpoints / "best.safetensors"
+
+    @property
+    def validations(self) -> Path:
+        return self.checkpoints / "validation.json"
+
+    def set_aside(self, step: int) -> None:
+        """Makes room for a longer run's model. Galleries may depend on the one that is there."""
+        moves = {
+            x: x.with_stem(f"{x.stem}-step-{step}")
+            for x in (self.model, self.metrics)
+            if x.exists()
+        }
+        for target in filter(Path.exists, moves.values()):
+            raise MlffError(f"{target}: this would be replaced; move it")
+        for path, target in moves.items():
+            path.rename(target)
+            log.info("The run's earlier %s is now %s.", path.name, target)
 
     def checkpoint(self, step: int) -> Path:
         return self.checkpoints / f"step-{step:012}"

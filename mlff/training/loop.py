@@ -47,7 +47,9 @@ def stop_requests() -> Iterator[threading.Event]:
 
 
 @contextmanager
-def _reporter(run: Path, trainer: Trainer, first: int) -> Iterator[Callable[[int, float], None]]:
+def _reporter(
+    run: Path, trainer: Trainer, first: int
+) -> Iterator[Callable[[int, float, str], None]]:
     leads = not trainer.cluster.rank
     shown = leads and log.isEnabledFor(logging.INFO)
     with ExitStack() as stack:
@@ -61,13 +63,16 @@ def _reporter(run: Path, trainer: Trainer, first: int) -> Iterator[Callable[[int
             folder = f"{stack.enter_context(utf8_name(run))}/tensorboard"
             curves = stack.enter_context(SummaryWriter(folder, purge_step=first + 1))
 
-        def report(done: int, loss: float) -> None:
+        def report(done: int, value: float, name: str) -> None:
+            if curves:
+                curves.add_scalar(name, value, done)
+            if name != "loss":
+                return
             bar.set_postfix(
-                epoch=math.ceil(done / trainer.steps_per_epoch), loss=f"{loss:.3f}", refresh=False
+                epoch=math.ceil(done / trainer.steps_per_epoch), loss=f"{value:.3f}", refresh=False
             )
             bar.update(done - bar.n)
             if curves:
-                curves.add_scalar("loss", loss, done)
                 curves.add_scalar("learning rate", trainer.learning_rate(done - 1), done)
 
         yield report
@@ -109,8 +114,11 @@ def run_steps(
     batches: Iterator[tuple[Tensor, Tensor]],
     save: Callable[[int], None],
     between_steps: Callable[[], None],
+    validate: Callable[[int], float | None] | None = None,
 ) -> None:
-    """Trains from step `first` to the end. `save(steps done)` writes a checkpoint."""
+    """Trains from step `first` to the end. `save(steps done)` writes a checkpoint, and
+    `validate(steps done)` follows one; it gives a score on the first process."""
+    marks = trainer.validation_steps() if validate else {trainer.steps}
     cluster, saved_at, losses = trainer.cluster, time.monotonic(), []
     # A GPU's losses are read a round late, when it has long since computed them.
     every, lag = (1, 0) if cluster.device.type == "cpu" else (GPU_ROUND, 1)
@@ -120,7 +128,7 @@ def run_steps(
         for done, batch in enumerate(batches, first + 1):
             between_steps()
             losses.append(trainer.step(done - 1, *batch))
-            if done % every and done < trainer.steps:
+            if done % every and done not in marks:
                 continue
             late = time.monotonic() - saved_at >= trainer.settings.checkpoint_seconds
             wishes = send(torch.tensor([asked.is_set(), late], dtype=torch.float32), cluster.device)
@@ -128,16 +136,18 @@ def run_steps(
             news = cluster.sum(torch.cat([torch.stack(losses).mean()[None], wishes]))
             unread.append((done, _read_later(news)))
             losses.clear()
-            stop, due = False, done == trainer.steps
+            stop, due = False, done in marks
             while len(unread) > (0 if stop or due else lag):
                 step, read = unread.popleft()
                 loss, stops, lates = read()
                 _check_finite(math.isfinite(loss), step)
-                report(step, loss)
+                report(step, loss, "loss")
                 stop, due = stop or stops > 0, due or lates > 0
             if stop or due:
                 _check_finite(_is_finite(trainer), done)
                 save(done)
+                if validate and done in marks and (score := validate(done)) is not None:
+                    report(done, score, "validation")
                 saved_at = time.monotonic()
             if stop and done < trainer.steps:
                 raise Stopped(f"stopped after step {done} of {trainer.steps}; --resume continues")

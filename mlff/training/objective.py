@@ -9,10 +9,11 @@ from torch.distributed import ProcessGroup
 import mlff_kernels as mk
 
 from ..models.backbones.timm import TimmBackbone
-from ..models.insightface import load_insightface
+from ..models.head import LevelHead
 from ..models.network import FaceNetwork
 from .recipe import architecture_of
 from .settings import Resolved
+from .starting import fill
 
 IGNORED = -100  # the label of a photo that could not be read
 Sizes = list[tuple[int, int]]  # each process's photos and classes
@@ -35,8 +36,7 @@ class Objective(nn.Module):
     """Everything that each process has a copy of.
 
     For a new run `frozen_head` is None. Otherwise no starting weights are fetched, since a
-    checkpoint will replace them, and it says whether the last level's head is a pretrained one
-    that is kept as it is.
+    checkpoint will replace them, and it says whether the last level's head is kept as it is.
     """
 
     def __init__(
@@ -46,18 +46,27 @@ class Objective(nn.Module):
         self.settings, self.group = settings, group
         architecture, fresh = architecture_of(settings), frozen_head is None
         source = settings.backbone if settings.pretrained and fresh else None
-        self.network = FaceNetwork(architecture, settings.dropout, source)
+        self.network = network = FaceNetwork(architecture, settings.dropout, source)
         if settings.weights and fresh:
-            has_head = load_insightface(self.network, settings.weights, whole=settings.freeze)
-            frozen_head = has_head and settings.freeze
-        self.frozen_head = bool(frozen_head)
-        if settings.freeze:
-            self.network.backbone.eval().requires_grad_(False)
-        elif isinstance(self.network.backbone, TimmBackbone):
-            _freeze_unused(self.network.backbone, architecture.size)
-        if frozen_head:
-            self.network.heads[-1].eval().requires_grad_(False)
-        if self.network.fuses:
+            fill(network, settings)
+        self.frozen_head = bool(frozen_head) or (settings.freeze and settings.reuse != "backbone")
+        parts: list[nn.Module] = [network.backbone]
+        if settings.reuse == "network":
+            parts = list(network.children())
+        elif (settings.reuse == "embedding" or frozen_head) and isinstance(
+            network.heads[-1], LevelHead
+        ):
+            parts.append(network.heads[-1])
+        whole = [network] if settings.reuse == "network" else parts
+        self.reused = {id(x) for part in whole for x in part.parameters()}
+        if isinstance(network.backbone, TimmBackbone) and not settings.freeze:
+            _freeze_unused(network.backbone, architecture.size)
+        # A few new people must not replace the statistics that BatchNorm has from very many.
+        for part in parts if settings.freeze or settings.reuse != "backbone" else ():
+            part.eval()
+        for part in whole if settings.freeze else ():
+            part.requires_grad_(False)
+        if self.network.has_subspace_fusion:
             self.network.fusion.backend = settings.backend
         if settings.method == "center-loss":
             self.centers = nn.Parameter(0.01 * torch.randn(classes, architecture.dim))
@@ -82,10 +91,7 @@ class Objective(nn.Module):
             "process_group": self.group,
             "process_sizes": sizes,
         }
-        if self.network.fuses:
-            center = self.network.decision_center
-            return mk.mlff_loss(features, center, class_weight, labels, **options)
-        loss = mk.margin_loss(features[:, 0], class_weight, labels, **options)
+        loss = self.network.loss(features, labels, class_weight, **options)
         if settings.method == "center-loss":
             offsets = mk.reference.normalize(features[:, 0].float()) - self.centers.index_select(
                 0, people

@@ -1,8 +1,8 @@
 """Chooses the settings that the user left open, from the data and the device."""
 
+import json
 import logging
 import os
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -17,7 +17,7 @@ from ..errors import MlffError
 from ..faces.alignment import CROP
 from ..faces.survey import mostly_crops
 from ..models.architecture import Architecture
-from ..models.backbones import BUILT_IN, SizeError, create_backbone, timm
+from ..models.backbones import BUILT_IN, default_size, takes, timm, traits
 from .settings import Resolved, Settings
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 AUGMENTATION = Augmentation(
     degrees=5, zoom=0.06, shift=0.035, light=0.4, tint=0.15, shade=0.3, grey=0.2, erase=0.4
 )
+# Chosen with dlib's weights, on a quarter of the training photos and on View 1's training people.
+FINE_TUNING = {"learning_rate": 5e-3, "pretrained_rate": 1e-3, "weight_decay": 0.05}
 LARGE_SET = 50_000  # photos, from which a GPU gets a larger backbone
 MANY_PEOPLE = 1000  # from which a small backbone gets wider features
 
@@ -44,20 +46,14 @@ def looks_aligned(faces: Faces) -> bool:
     return False
 
 
-def is_small(backbone: str) -> bool:
-    return backbone == "compact" or backbone.startswith("lightcnn")
-
-
 def _default_size(backbone: str, aligned: bool) -> int:
     """A crop's own size, unless a timm model cannot take that."""
-    if backbone in BUILT_IN:
-        return (74 if aligned else 64) if is_small(backbone) else CROP
-    for size in CROP, 128, 224:
+
+    def fits(size: int) -> bool:
         name, options = timm.describe(backbone, size)
-        with suppress(SizeError):
-            create_backbone(name, size, options)
-            return size
-    return 256
+        return takes(name, size, options)
+
+    return default_size(backbone, aligned) or next(filter(fits, (CROP, 128, 224)), 256)
 
 
 def backend_of(settings: Resolved) -> str:
@@ -77,11 +73,7 @@ def resolve(settings: Settings, faces: Faces, device: torch.device) -> Resolved:
     backbone = settings.backbone or ("iresnet50" if on_gpu and large else "compact")
     if settings.pretrained and backbone in BUILT_IN:
         raise MlffError(f"pretrained: {backbone} has no weights to download; name a timm backbone")
-    if settings.weights and not backbone.startswith("iresnet"):
-        raise MlffError(
-            f"weights: they are for an iresnet backbone, but the backbone is {backbone}"
-        )
-    small = is_small(backbone)
+    small = traits(backbone).small
     aligned = looks_aligned(faces) if settings.aligned is None else settings.aligned
     trained = settings.pretrained or bool(settings.weights)
     gentle = large and not small
@@ -99,8 +91,17 @@ def resolve(settings: Settings, faces: Faces, device: torch.device) -> Resolved:
         ),
         "aligned": aligned,
         "device": str(device),
-        **dict.fromkeys(("weights", "people", "label_column", "detector"), ""),
+        "reuse": "backbone",
+        "subspace_fusion": True,
+        "decision_fusion": True,
+        "template": "projected",
+        "pretrained_rate": 1.0,
+        **dict.fromkeys(
+            ("backbone_options", "weights", "people", "label_column", "validate", "detector"), ""
+        ),
     }
+    if settings.reuse in ("embedding", "network"):
+        defaults |= FINE_TUNING | {"epochs": max(3, min(20, 20_000 // photos))}
     resolved = Resolved(
         **defaults | {name: x for name, x in asdict(settings).items() if x is not None}
     )
@@ -109,9 +110,27 @@ def resolve(settings: Settings, faces: Faces, device: torch.device) -> Resolved:
 
 
 def architecture_of(settings: Resolved) -> Architecture:
-    small = is_small(settings.backbone)
-    # The edge of a five-point crop is mostly background, which a small network is better without.
-    border = settings.size // 14 if small and settings.aligned else 0
+    kind = traits(settings.backbone)
     backbone, options = timm.describe(settings.backbone, settings.size)
-    shape = settings.size, settings.dim, settings.subspaces
-    return Architecture(settings.method, backbone, *shape, border, small, options)
+    try:
+        options |= json.loads(settings.backbone_options or "{}")
+    except (ValueError, TypeError) as error:
+        raise MlffError(f"backbone_options: expected a JSON object: {error}") from error
+    same = (
+        "method",
+        "size",
+        "dim",
+        "subspaces",
+        "levels",
+        "subspace_fusion",
+        "decision_fusion",
+        "template",
+    )
+    return Architecture(
+        backbone=backbone,
+        # A five-point crop's edge is mostly background, which a small network is better without.
+        border=settings.size // 14 if kind.small and settings.aligned else 0,
+        mirror=kind.mirror,
+        backbone_options=options,
+        **{name: getattr(settings, name) for name in same},
+    )

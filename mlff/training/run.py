@@ -21,10 +21,12 @@ from ..data.people import keep_people
 from ..data.sources import open_as_spelled
 from ..devices import choose_device
 from ..errors import MlffError
-from ..faces.cutting import as_crop
+from ..faces.cutting import framed
 from ..faces.detection import Detector
 from ..faces.survey import mostly_crops
 from ..files import StrPath, replacing
+from ..models.backbones import traits
+from ..models.model import FaceModel, open_face_model
 from ..process import reusing_freed_memory
 from ..results import Result
 from . import checkpoints
@@ -44,7 +46,9 @@ from .split import (
     recorded_split,
     version1_split,
 )
+from .starting import with_weights
 from .trainer import Trainer
+from .validation import Validation
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +66,8 @@ class TrainingResult(Result):
     steps: int
     resumed_from_step: int
     seconds: float
+    validation: list[dict[str, Any]] | None = None  # each one's epoch, step and score
+    best_epoch: int | None = None  # which the model is from
 
 
 def train(
@@ -80,7 +86,8 @@ def train(
     folder, plain = RunFolder(Path(out)), asdict(Settings(**check_names(settings, "train")))
     given = read_config(config) if config else {}
     given |= with_whole_paths({name: plain[name] for name in settings})
-    if resume and (saved := read_run_config(folder.config)) is not None:
+    saved = read_run_config(folder.config) if resume else None
+    if saved is not None:
         given = resumed(saved, given, started=folder.latest() is not None)
     chosen = Settings(**given)
     with join(choose_device(chosen.device)) as cluster, ExitStack() as stack:
@@ -92,7 +99,7 @@ def train(
         )
         stack.enter_context(reusing_freed_memory())
         share_cores = stack.enter_context(sharing_cores(chosen.threads))
-        run = _Run(data, folder, chosen, cluster)
+        run = _Run(data, folder, chosen, cluster, (saved or {}).get("epochs", 0))
         run.train(share_cores)
         result = None
         with cluster.together():
@@ -105,7 +112,12 @@ class _Run:
     """Making one opens the data and the checkpoint, and changes nothing in the folder."""
 
     def __init__(
-        self, data: StrPath | Faces, folder: RunFolder, given: Settings, cluster: Cluster
+        self,
+        data: StrPath | Faces,
+        folder: RunFolder,
+        given: Settings,
+        cluster: Cluster,
+        finished_epochs: int,
     ) -> None:
         self.started = time.monotonic()
         self.folder, self.given, self.cluster = folder, given, cluster
@@ -125,7 +137,14 @@ class _Run:
         self.first = progress.step if progress else 0
         if checkpoint and progress:
             checkpoints.load(checkpoint, progress, self.trainer)
-        if self.first < self.trainer.steps:
+        self.validation = None
+        with cluster.together():
+            if self.settings.validate and not cluster.rank:
+                known = self.loader.faces.people, self.split.record.digests
+                self.validation = Validation(self.settings.validate, data, *known, folder)
+        # With more epochs than it was begun with, a finished run goes on.
+        self.extends = finished_epochs * self.trainer.steps_per_epoch == self.first
+        if self.first < self.trainer.steps and not (self.first and self.extends):
             for path in filter(Path.exists, (folder.model, folder.metrics)):
                 raise MlffError(
                     f"{path}: this run is not finished, and would replace this; move it"
@@ -143,12 +162,17 @@ class _Run:
         if given.people:
             faces = self._listed_people(faces, given.people, record)
         check_enough(faces)
+        if not self.progress:
+            given = with_weights(
+                given, bool(given.weights) and (faces.aligned or mostly_crops(faces))
+            )
         # The defaults follow the photos that are listed; the real split waits for their content.
         settings = resolve(
             given, faces.take(~faces.held_out(given.holdout, given.seed, None)), device
         )
         among_crops = settings.aligned and not version1 and (faces.marked or mostly_crops(faces))
-        align = partial(as_crop, Detector(settings.detector)) if among_crops else None
+        detector = Detector(settings.detector) if among_crops else None
+        align = partial(framed, traits(settings.backbone).framing, detector)
         return settings, Loader(
             faces, settings.size, settings.workers, align, device.type == "cuda"
         )
@@ -193,10 +217,13 @@ class _Run:
         )
         if self.progress:
             log.info("Resuming from step %d of %d.", self.first, trainer.steps)
+        if settings.validate and self.first in trainer.validation_steps():
+            self._validate(self.first)  # in case it was stopped between the checkpoint and this
         if self.first == trainer.steps:
             return
         with self.cluster.together():
             if not self.cluster.rank:
+                folder.set_aside(self.first)
                 write_run_config(folder.config, self.given, settings)
                 if not self.progress or self.progress.version == 1:
                     self.split.record.save(folder.split)
@@ -211,14 +238,29 @@ class _Run:
             batches,
             lambda done: checkpoints.save(folder, trainer, done, data),
             between_steps,
+            self._validate if settings.validate else None,
         )
+
+    def _model(self) -> FaceModel:
+        model = trained_model(self.folder, self.trainer, self.loader, self.split, self.pictures)
+        model.detector = Detector(self.settings.detector)
+        return model
+
+    def _validate(self, step: int) -> float | None:
+        score = None
+        with self.cluster.together():
+            if self.validation and all(x["step"] < step for x in self.validation.history()):
+                epoch = step // self.trainer.steps_per_epoch
+                score = self.validation.record(self._model(), epoch, step)
+        return score
 
     def finish(self) -> TrainingResult:
         """Writes what is missing. A model that is there stays: it may be calibrated by now."""
         folder, settings = self.folder, self.settings
         if folder.model.exists() and folder.metrics.exists():
             return self._recorded_result()
-        model = trained_model(folder, self.trainer, self.split, self.pictures)
+        best = self.validation and self.validation.best()
+        model = open_face_model(folder.best, self.cluster.device) if best else self._model()
         if not folder.model.exists():
             model.save(folder.model)
         if folder.metrics.exists():
@@ -237,6 +279,8 @@ class _Run:
             steps=self.trainer.steps,
             resumed_from_step=self.first,
             seconds=round(time.monotonic() - self.started, 1),
+            validation=self.validation.history() if self.validation else None,
+            best_epoch=best["epoch"] if best else None,
         )
         with replacing(folder.metrics) as draft:
             draft.write_text(json.dumps(result, indent=1) + "\n")

@@ -8,10 +8,11 @@ from typing import Annotated, Any, Literal
 import tomli_w
 
 from ..errors import MlffError
-from ..models.architecture import Architecture, Count, Dim, Method, Size
+from ..models.architecture import Architecture, Count, Dim, Method, Size, Template
 from ..validation import check_fields, within
 
 Precision = Literal["float32", "bfloat16", "float16"]
+Reuse = Literal["backbone", "embedding", "network"]
 Share = Annotated[float, within(0, 0.99)]
 NonNegative = Annotated[float, within(0)]
 
@@ -28,16 +29,22 @@ class Settings:
 
     method: Method = _setting("mlff", "mlff, am-softmax or center-loss")
     backbone: str | None = _setting(
-        None, "compact, iresnet18/34/50/100, lightcnn, lightcnn-half or a timm model"
+        None, "compact, iresnet18/34/50/100, lightcnn, lightcnn-half, dlib or a timm model"
     )
+    backbone_options: str | None = _setting(None, "timm's options for it, as JSON", chosen=False)
     pretrained: bool = _setting(False, "download a timm backbone's weights")
     weights: str | None = _setting(
-        None, "an InsightFace state dict to start an iresnet from", chosen=False
+        None, "a model to start from: a run, dlib's, backbone.pth or hf_hub:NAME", chosen=False
     )
+    reuse: Reuse | None = _setting(None, "what the weights give: backbone, embedding or network")
     freeze: bool = _setting(False, "keep what is pretrained as it is, and train only the rest")
     size: Size | None = _setting(None, "the side of the network's input, in pixels")
     dim: Dim | None = _setting(None, "the width of each feature")
     subspaces: Count = _setting(4, "k, a divisor of dim")
+    levels: Count | None = _setting(None, "use only so many of the deepest levels", chosen=False)
+    subspace_fusion: bool | None = _setting(None, "add the levels' fusion as a feature")
+    decision_fusion: bool | None = _setting(None, "weight the features, and sum their scores")
+    template: Template | None = _setting(None, "projected, equation-8 or last-level")
     aligned: bool | None = _setting(None, "the photos are five-point crops (--raw: they are not)")
     # The checkpoint knows its photos and their people, so these may be given in another way.
     people: str | None = _setting(
@@ -47,6 +54,10 @@ class Settings:
         None, "the title or number of a list's column of people", free=True
     )
     holdout: Share = _setting(0.25, "the share of each person's photos to test on")
+    validate: str | None = _setting(
+        None, "pairs, or a folder or list of other people, to keep the best model by", chosen=False
+    )
+    validations: Count = _setting(10, "how often to validate, at most once an epoch")
     seed: Annotated[int, within(0, 2**32 - 1)] = _setting(
         0, "for the split, the weights and the augmentation"
     )
@@ -55,6 +66,7 @@ class Settings:
         None, "photos in one step, over all processes"
     )
     learning_rate: NonNegative | None = _setting(None, "the peak of the schedule")
+    pretrained_rate: NonNegative | None = _setting(None, "the share of it for what is reused")
     weight_decay: NonNegative | None = _setting(None, "decoupled, as in AdamW")
     dropout: Share = _setting(0.0, "before each level's linear layer")
     augment: bool = _setting(True, "change each photo at random whenever it is used")
@@ -95,10 +107,18 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class Resolved(Settings):
-    """With nothing left open. A file or a column that was not named is an empty string."""
+    """With nothing left open. A file or a column that was not named is an empty string, and
+    `levels` is None for all."""
 
     backbone: str
+    backbone_options: str
     weights: str
+    reuse: Reuse
+    subspace_fusion: bool
+    decision_fusion: bool
+    template: Template
+    validate: str
+    pretrained_rate: float
     size: int
     dim: int
     aligned: bool

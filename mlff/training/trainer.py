@@ -51,7 +51,9 @@ class Trainer:
         self.classifier = Classifier(
             classes, dim, settings.class_share, settings.weight_decay, cluster
         )
-        self.optimizers = NetworkOptimizers(self.objective, settings.weight_decay)
+        self.optimizers = NetworkOptimizers(
+            self.objective, settings.weight_decay, self.objective.reused, settings.pretrained_rate
+        )
         self.dtype = getattr(torch, settings.precision)
         self.scaler = torch.amp.GradScaler(cluster.device.type, enabled=self.dtype is torch.float16)
         self._parallel = None
@@ -71,6 +73,13 @@ class Trainer:
             rng = np.random.default_rng((self.settings.seed, 2, epoch))
             self._order = epoch, rng.permutation(len(self.labels))
         return self._order[1][place * self.batch_size :][: self.batch_size]
+
+    def validation_steps(self) -> set[int]:
+        """The ends of evenly spaced epochs, and of the last."""
+        epochs, count = self.settings.epochs, self.settings.validations
+        return {
+            -(-epochs * x // count) * self.steps_per_epoch for x in range(1, min(count, 10_000) + 1)
+        } | {self.steps}
 
     def learning_rate(self, step: int) -> float:
         return self.settings.learning_rate * schedule(step, self.steps)
@@ -125,7 +134,7 @@ class Trainer:
             weight.grad[0, 0] += self.cluster.sum(weight.grad.sum() * 0)
         for optimizer in optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = rate
+                group["lr"] = rate * group.get("share", 1)
             self.scaler.step(optimizer)
             optimizer.zero_grad()
         self.scaler.update()

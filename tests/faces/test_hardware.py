@@ -67,7 +67,7 @@ def test_embedding_and_kinship_give_way_too(model, people, families, monkeypatch
     model.network.register_forward_hook(note)
     model.embed(mlff.open_faces(people).photos())
     kinship.train(families, "paper")
-    assert (set(during), torch.get_num_threads()) == ({1}, before) and len(during) >= 17
+    assert (during, torch.get_num_threads()) == ([1] * 21, before)
 
 
 def test_kinship_can_give_way_at_every_step_of_a_fit():

@@ -10,8 +10,8 @@ from torch.nn import functional
 import mlff
 from mlff.data.synthetic import synthetic_faces
 from mlff.models.architecture import Architecture
-from mlff.models.insightface import load_insightface
 from mlff.models.network import FaceNetwork
+from mlff.training.insightface import load_insightface
 
 IMAGES = synthetic_faces(3, 2).store.pixels
 

@@ -18,7 +18,8 @@ import mlff
 from mlff.models import acceleration
 from mlff.models.architecture import Architecture
 from mlff.models.backbones.iresnet import IResNet
-from mlff.models.network import FaceNetwork, LevelHead
+from mlff.models.head import LevelHead
+from mlff.models.network import FaceNetwork
 from mlff.models.pretrained import onnx as onnx_models
 
 from .support import IMAGES
@@ -125,7 +126,7 @@ def test_sface_is_pinned_and_gives_opencvs_embedding(
 
 
 def test_backbone_pth(tmp_path, crops):
-    backbone, head = IResNet((1, 2, 1, 1)), LevelHead(512, 7, 64, 0)
+    backbone, head = IResNet((1, 2, 1, 1)), LevelHead(512, (7, 7), 64, 0)
     x = torch.from_numpy(crops).permute(0, 3, 1, 2) / 127.5 - 1
     with torch.no_grad():
         head(backbone(x)[-1])  # moves the running statistics

@@ -53,7 +53,8 @@ def test_fused_and_eager_training_follow_one_curve():
         optimizer = torch.optim.SGD([*network.parameters(), weight], lr=3e-4, momentum=0.9)
         for _ in range(30):
             optimizer.zero_grad()
-            loss = loss_of(network._features(x), network.decision_center, weight, labels)
+            features = mlff.FusionHead.forward(network, network.backbone(x.permute(0, 3, 1, 2)))
+            loss = loss_of(features, network.decision_center, weight, labels)
             loss.backward()
             optimizer.step()
             yield loss.item()

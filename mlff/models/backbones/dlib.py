@@ -67,3 +67,15 @@ class MeanHead(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):
             return x.float().mean((2, 3)) @ self.weight
+
+
+class DlibWithEmbedding(nn.Module):
+    """The embedding takes the place of the last map, whose mean it projects."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.backbone, self.head = DlibResNet(), MeanHead()
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        *maps, last = self.backbone(x)
+        return [*maps, self.head(last)]

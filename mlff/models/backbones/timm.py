@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ...errors import MlffError, require
 
 LEVELS = 4
+EMBEDS = "with_embedding"  # an option of ours: the last level is the model's own output
 HUB_PREFIXES = "hf_hub:", "hf-hub:"
 # With these, a model file could choose what is downloaded or read.
 FORBIDDEN_OPTIONS = "pretrained", "checkpoint", "cache", "model_name", "features_only"
@@ -18,12 +19,6 @@ FORBIDDEN_OPTIONS = "pretrained", "checkpoint", "cache", "model_name", "features
 
 class SizeError(MlffError):
     """A backbone cannot take images of the size that was asked for."""
-
-    def __init__(self, name: str, size: int, cause: Exception) -> None:
-        super().__init__(
-            f"size: {name} cannot take images of {size} pixels ({cause}); leave the size open, or "
-            "try 128 or 224"
-        )
 
 
 @contextmanager
@@ -79,24 +74,29 @@ class TimmBackbone(nn.Module):
         if not known:
             raise MlffError(unknown)
         check_options(name, options)
+        self.embeds = bool(options.get(EMBEDS))
+        options = {key: x for key, x in options.items() if key != EMBEDS}
         with using_timm(source or name) as timm:
             config = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
             options = ({"img_size": size} if config.fixed_input_size else {}) | options
             try:
-                self.body = timm.create_model(
-                    source or name, bool(source), features_only=True, **options
-                )
+                kind = {} if self.embeds else {"features_only": True}
+                self.body = timm.create_model(source or name, bool(source), **kind, **options)
             except AssertionError as error:  # how models say that their windows do not fit
                 if "img_size" not in options:
                     raise
-                raise SizeError(name, size, error) from error
+                raise SizeError(str(error)) from error
         trained = getattr(self.body, "pretrained_cfg", {}) if source else {}
         mean, std = (torch.tensor(trained.get(x, getattr(config, x))) for x in ("mean", "std"))
         self.register_buffer("mean", 2 * mean[:, None, None] - 1)
         self.register_buffer("std", 2 * std[:, None, None])
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        maps = self.body((x - self.mean) / self.std)[-LEVELS:]
+        x = (x - self.mean) / self.std
+        if self.embeds:
+            last, maps = self.body.forward_intermediates(x, indices=LEVELS - 1)
+            return [*maps, self.body.forward_head(last)]
+        maps = self.body(x)[-LEVELS:]
         if getattr(self.body, "output_fmt", "NCHW") == "NHWC":
             return [level.permute(0, 3, 1, 2) for level in maps]
         return maps

@@ -10,7 +10,7 @@ from ...errors import MlffError
 from ...faces.alignment import CROP, Framing
 from ...files import StrPath
 from ..backbones.iresnet import IResNet
-from ..network import LevelHead
+from ..head import LevelHead
 from .base import EmbeddingNetwork, TorchModel
 
 BLOCK = re.compile(r"layer([1-4])\.(\d+)\.conv1\.weight")
@@ -34,14 +34,22 @@ def read_state(path: StrPath) -> dict[str, Tensor]:
         ) from error
 
 
+def depths_of(state: dict[str, Tensor]) -> tuple[int, int, int, int]:
+    """The blocks in each stage."""
+    count = [int(found[1]) for found in map(BLOCK.fullmatch, state) if found].count
+    return count(1), count(2), count(3), count(4)
+
+
 def open_insightface(path: Path, device: torch.device) -> TorchModel:
     state = read_state(path)
-    stages = [int(found[1]) for found in map(BLOCK.fullmatch, state) if found]
-    first, second, third, fourth = (stages.count(stage) for stage in range(1, 5))
+    depths = depths_of(state)
     try:
         width = len(state["fc.weight"])
         with torch.device("meta"):
-            backbone, head = IResNet((first, second, third, fourth)), LevelHead(512, 7, width, 0)
+            backbone, head = (
+                IResNet(depths),
+                LevelHead(512, (7, 7), width, 0),
+            )
         state = {name: x.float() if x.is_floating_point() else x for name, x in state.items()}
         of_head = {name: state.pop(name) for name in head.state_dict()}
         backbone.load_state_dict(state, assign=True)

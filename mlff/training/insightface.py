@@ -1,13 +1,37 @@
 """Starts a network from an InsightFace iresnet state dict."""
 
 import logging
+from typing import Any
 
 from ..errors import MlffError
+from ..faces.alignment import CROP
 from ..files import StrPath
-from .network import FaceNetwork
-from .pretrained.insightface import read_state
+from ..models.backbones import IRESNETS
+from ..models.head import grid_side
+from ..models.network import FaceNetwork
+from ..models.pretrained.insightface import depths_of, read_state
+from .settings import Settings
 
 log = logging.getLogger(__name__)
+
+
+def insightface_settings(given: Settings) -> dict[str, Any]:
+    """What a state dict decides, of the settings that were left open."""
+    state = read_state(path := str(given.weights))
+    backbone = given.backbone or {x: name for name, x in IRESNETS.items()}.get(depths_of(state))
+    if backbone not in IRESNETS:
+        raise MlffError(
+            f"weights: {path} would be for one of {', '.join(IRESNETS)}, but "
+            + (f"the backbone is {backbone}" if backbone else "fits none")
+        )
+    shape = tuple(state["fc.weight"].shape) if "fc.weight" in state else (512,)
+    dim, side = given.dim or shape[0], grid_side(-(-(given.size or CROP) // 16))
+    fits = shape == (dim, 512 * side * side)
+    if given.reuse == "network" or (given.reuse == "embedding" and not fits):
+        raise MlffError(f"reuse: {path} cannot give its {given.reuse} with these settings")
+    reuse = given.reuse or ("embedding" if fits else "backbone")
+    template = given.template or ("last-level" if reuse == "embedding" else None)
+    return {"backbone": backbone, "dim": dim, "reuse": reuse, "template": template}
 
 
 def load_insightface(network: FaceNetwork, path: StrPath, whole: bool = False) -> bool:

@@ -1,0 +1,116 @@
+"""`--weights`: the settings that a trained model decides, and copying it into a new network."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..errors import MlffError
+from ..models.backbones import BUILT_IN
+from ..models.backbones.dlib import DlibResNet
+from ..models.backbones.timm import EMBEDS
+from ..models.embedder import Embedder
+from ..models.loading import load
+from ..models.model import FaceModel
+from ..models.network import FaceNetwork
+from ..models.pretrained import insightface
+from ..models.pretrained.base import TorchModel
+from .insightface import insightface_settings, load_insightface
+from .settings import Resolved, Settings
+
+OF_THE_HEAD = "subspaces", "levels", "subspace_fusion", "decision_fusion", "template"
+
+
+def _is_state_dict(weights: str) -> bool:
+    if not Path(weights).is_file():
+        return False
+    with Path(weights).open("rb") as file:
+        return insightface.recognises(file.read(8))
+
+
+def _open(weights: str) -> FaceModel | TorchModel:
+    model: Embedder = load(weights, device="cpu")
+    if not isinstance(model, (FaceModel, TorchModel)):
+        raise MlffError(
+            f"weights: {weights} is an ONNX file, which cannot be trained; use the run or the "
+            "backbone.pth that it came from"
+        )
+    return model
+
+
+def _offer(model: FaceModel | TorchModel, weights: str) -> tuple[str, dict[str, Any]]:
+    """The most of it that can be reused, and its backbone's settings."""
+    if isinstance(model, FaceModel):
+        source = model.network.architecture
+        options = json.dumps(source.backbone_options) if source.backbone_options else None
+        reuse = "network" if source.method == "mlff" else "embedding"
+        return reuse, {"backbone": source.backbone, "backbone_options": options}
+    if isinstance(model.network.backbone, DlibResNet):
+        return "embedding", {"backbone": "dlib"}
+    outputs = model.network.get_submodule("backbone.body").num_classes
+    options = json.dumps({EMBEDS: True, "num_classes": outputs})
+    return "embedding", {"backbone": weights, "backbone_options": options}
+
+
+def with_weights(given: Settings, are_crops: bool) -> Settings:
+    """Fills in what the weights decide, and refuses settings that disagree with them."""
+    if not given.weights:
+        if given.reuse not in (None, "backbone"):
+            raise MlffError(f"reuse: got {given.reuse}, but there are no --weights to reuse")
+        return given
+    if _is_state_dict(given.weights):
+        return replace(given, **insightface_settings(given))
+    model = _open(given.weights)
+    offered, decided = _offer(model, given.weights)
+    reuse = given.reuse or offered
+    if reuse == "network" and offered != "network":
+        raise MlffError(f"reuse: {given.weights} has no head of MLFF's; it gives its {offered}")
+    if reuse != "backbone" or decided["backbone"] not in BUILT_IN:
+        decided["size"] = model.framing.size
+    if reuse != "backbone":
+        decided["dim"] = model.feature_shape[1]
+        if given.aligned is None and model.aligned and not are_crops:
+            raise MlffError(
+                f"{given.weights} takes aligned crops, and these photos seem to be none: run "
+                "`mlff align` first, or say with --aligned that they are"
+            )
+    if reuse == "network" and isinstance(model, FaceModel):
+        source = model.network.architecture
+        decided |= {name: getattr(source, name) for name in ("method", *OF_THE_HEAD)}
+    defaults = Settings()
+    for name, value in decided.items():
+        if getattr(given, name) not in (value, getattr(defaults, name)):
+            way_out = "" if name == "backbone" else "; --reuse backbone takes only that part"
+            raise MlffError(
+                f"{name}: got {getattr(given, name)!r}, but {given.weights} has {value!r}{way_out}"
+            )
+    if reuse != "backbone":
+        decided["aligned"] = model.aligned if given.aligned is None else given.aligned
+        decided.setdefault("template", given.template or "last-level")
+    decided["reuse"] = reuse
+    return replace(given, **decided)
+
+
+def fill(network: FaceNetwork, settings: Resolved) -> None:
+    """Copies the weights into the parts that are reused."""
+    if _is_state_dict(settings.weights):
+        load_insightface(network, settings.weights, whole=settings.freeze)
+        return
+    source = _open(settings.weights).network
+    parts: list[tuple[torch.nn.Module, torch.nn.Module]]
+    if not isinstance(source, FaceNetwork):
+        parts = [(network.backbone, source if settings.backbone == "dlib" else source.backbone)]
+    elif settings.reuse == "network":
+        parts = [(network, source)]
+    else:
+        parts = [(network.backbone, source.backbone)]
+        parts += [(network.heads[-1], source.heads[-1])] * (settings.reuse == "embedding")
+    try:
+        for part, trained in parts:
+            part.load_state_dict(trained.state_dict())
+    except RuntimeError as error:
+        raise MlffError(
+            f"weights: {settings.weights} does not fit these settings: {error}"
+        ) from error
