@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from ..errors import MlffError
 from ..process import whole_program
-from . import kinship, people, recognition, training
+from . import evaluation, kinship, people, recognition, training
 from .common import printable
 
 
@@ -24,7 +24,7 @@ class Parser(argparse.ArgumentParser):
 def build_parser() -> Parser:
     parser = Parser(prog="mlff", description="Face recognition by multi-layer feature fusion.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for group in training, recognition, people, kinship:
+    for group in training, evaluation, recognition, people, kinship:
         group.add_commands(commands)
     return parser
 

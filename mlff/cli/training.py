@@ -1,4 +1,4 @@
-"""demo, train and eval."""
+"""demo and train."""
 
 from argparse import SUPPRESS, BooleanOptionalAction, Namespace
 from dataclasses import fields
@@ -6,16 +6,7 @@ from typing import Any
 
 from ..training.settings import Settings
 from ..validation import base_type
-from .common import (
-    Outcome,
-    add_alignment,
-    add_command,
-    add_label_column,
-    add_model,
-    labelled,
-    load_model,
-    table,
-)
+from .common import Outcome, add_alignment, add_command, table
 
 DATA_HELP = "a folder with a sub-folder for each person, a list of paths and labels, or RecordIO"
 
@@ -46,23 +37,6 @@ def add_commands(commands: Any) -> None:
         flag = f"--{setting.name.replace('_', '-')}"
         text = f"{setting.metadata['help']}; default: {default}"
         parser.add_argument(flag, default=SUPPRESS, help=text, **parsing)
-
-    parser = add_command(commands, "eval", evaluate)
-    add_model(parser)
-    parser.add_argument("data", metavar="DATA", help=f"{DATA_HELP}; or an InsightFace .bin file")
-    parser.add_argument(
-        "--pairs", metavar="FILE", help="pairs of DATA's photos: as LFW's, or two paths and a flag"
-    )
-    add_label_column(parser)
-    parser.add_argument(
-        "--task",
-        choices=["auto", "closed", "open"],
-        default="auto",
-        help="test on the people the model knows, on others, or on both",
-    )
-    parser.add_argument(
-        "--plots", metavar="DIR", help="draw the ROC, the scores and the learned weights"
-    )
 
 
 def _accuracies(by_feature: dict[str, float]) -> list[str]:
@@ -104,42 +78,3 @@ def train(options: Namespace) -> Outcome:
             *_accuracies(result.by_feature),
         ]
     return Outcome(result, lines)
-
-
-def evaluate(options: Namespace) -> Outcome:
-    """Measure closed-set accuracy, verification and open-set identification."""
-    from ..evaluation import evaluate
-    from ..models.overlap import NEW_PHOTOS
-
-    chosen = {name: getattr(options, name) for name in ("pairs", "task", "aligned", "plots")}
-    result = evaluate(load_model(options), labelled(options.data, options), **chosen)
-    lines = []
-    if closed := result.closed_set:
-        which = (
-            "that were not trained on" if closed.overlap == NEW_PHOTOS else f"({closed.overlap})"
-        )
-        lines += [
-            f"Closed set, on {closed.photos} photos {which}:",
-            *_accuracies(closed.by_feature),
-            "",
-        ]
-    if pairs := result.verification:
-        rates = next((list(x.tar_at_far) for x in pairs.by_feature.values()), [])
-        rows = [["", "accuracy", "AUC", "EER", *(f"TAR@{rate}" for rate in rates)]]
-        for name, x in pairs.by_feature.items():
-            accuracy = f"{x.accuracy:.2%} ± {x.standard_error * 100:.2f}"
-            shares = (f"{y:.2%}" for y in (x.eer, *x.tar_at_far.values()))
-            rows.append([name, accuracy, f"{x.auc:.4f}", *shares])
-        lines += [f"Verification, on {pairs.pairs} pairs ({pairs.overlap}):", *table(rows), ""]
-        if pairs.refused_pairs:
-            lines[-1:] = [f"{pairs.refused_pairs} pairs with a refused photo count as errors.", ""]
-    if found := result.identification:
-        figures = {f"rank {k}": x for k, x in found.rank.items()}
-        figures |= {
-            f"detected and identified at {k} false alarms": x for k, x in found.dir_at_far.items()
-        }
-        sizes = f"{found.gallery} enrolled, {found.probes} probes, {found.strangers} strangers"
-        lines += [f"Open-set identification, with {sizes}:", *_accuracies(figures), ""]
-    if result.unusable_images:
-        lines += [f"Left out {result.unusable_images} images, named above.", ""]
-    return Outcome(result, lines[:-1])

@@ -115,6 +115,7 @@ class Faces:
     labels: Indices
     people: list[str]
     aligned: bool = False  # from RecordIO or `mlff align`, and so meant to be five-point crops
+    item_groups: Sequence[str] | None = None  # for each of the store's items, if a list gives any
 
     @classmethod
     def named(cls, store: Store, names: Sequence[object] | Indices, aligned: bool = False) -> Self:
@@ -142,6 +143,11 @@ class Faces:
 
     def name(self, index: int) -> str:
         return self.store.name(int(self.items[index]))
+
+    def groups(self) -> list[str] | None:
+        """Each photo's group, which is empty for a photo that has none."""
+        groups = self.item_groups
+        return None if groups is None else [groups[item] for item in self.items.tolist()]
 
     def photos(self) -> Iterator[Photo]:
         return (Photo(self.store, item) for item in self.items.tolist())

@@ -1,4 +1,4 @@
-"""A list of photos: which column has the path, and which the person."""
+"""A list of photos: which column has the path, which the person, and which the group."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ from .faces import Faces, Files
 from .folder_lists import lists_folders, open_folder_list
 from .folders import is_marked_aligned
 from .images import has_image_suffix
-from .names import name_key
+from .names import Roster, name_key, tidy_name
 from .tables import Paths, Row, has_misspelt_path, is_number, read_table, whole_number
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,10 @@ PERSON_TITLE = re.compile(
 NAMESAKE_TITLE = re.compile(r"id|(sur|last|family) ?name")
 PATH_TITLE = re.compile(r"((image|img|photo|file) ?)?(path|file|filename)s?|(image|img|photo)s?")
 NAMED_FILE_TITLE = re.compile(r"(image|img|photo|file) ?name")
+GROUP_TITLE = re.compile(
+    r"(sub|age|ethnic|demographic)? ?groups?( (name|id|label))?"
+    r"|gender|sex|race|ethnicity|demographic|skin (tone|type)"
+)
 Column = Sequence[str]
 
 
@@ -55,7 +59,9 @@ def open_list(file: Path, label_column: str | None = None) -> Faces:
         if at and row.text[0] == "#" and rows[-1].text[0] + rows[0].text[0] != "##":
             raise row.error("a comment to start with '# ', or a label with a # to be in quotes")
     files = [paths(row.cells[at]) for row in rows]
-    names = _Columns(rows, titles, at, table.spaced).labels(files, label_column)
+    columns = _Columns(rows, titles, at, table.spaced, label_column)
+    groups = columns.groups()
+    names = columns.labels(files)
 
     people: dict[Path, str] = {}
     for row, path, name in zip(rows, files, names, strict=True):
@@ -64,12 +70,44 @@ def open_list(file: Path, label_column: str | None = None) -> Faces:
     if repeated := len(rows) - len(people):
         log.warning("%s: passed over %d rows that repeat an earlier one", file, repeated)
     aligned = all(map(is_marked_aligned, {path.parent for path in people}))
-    return Faces.named(Files(list(people)), list(people.values()), aligned)
+    faces = Faces.named(Files(list(people)), list(people.values()), aligned)
+    return replace(faces, item_groups=groups and _group_of_each_photo(rows, files, groups))
+
+
+def _group_of_each_photo(rows: list[Row], files: list[Path], groups: list[str]) -> list[str]:
+    found: dict[Path, str] = {}
+    for row, path, group in zip(rows, files, groups, strict=True):
+        if (known := found.setdefault(path, group)) != group:
+            raise row.error(f"the group that this image has above, {known!r}")
+    return list(found.values())
+
+
+def choose_group_title(file: Path, titles: Sequence[str]) -> str | None:
+    """Of the titles that could be the group's: `group`, or else the only one."""
+    found = [title for title in titles if title == "group"] or titles
+    if len(found) > 1:
+        log.warning(
+            "%s: the group may be %s; for figures by group, call one column 'group'",
+            file,
+            " or ".join(found),
+        )
+    return found[0] if len(found) == 1 else None
+
+
+def tidy_groups(file: Path, cells: Column) -> list[str] | None:
+    """With one spelling for each group, by the rule for names. None if no row has a group."""
+    if not any(cells):
+        log.warning("%s: the column of groups is empty", file)
+        return None
+    spellings = {cell: whole_number(cell) or tidy_name(cell) for cell in dict.fromkeys(cells)}
+    roster = Roster(spellings.values())
+    groups = {cell: roster[spelling] for cell, spelling in spellings.items()}
+    return [groups[cell] for cell in cells]
 
 
 def _is_header(row: Row) -> bool:
     """A title such as "Photos" is none, and neither is a row with a misspelt path."""
-    known = PERSON_TITLE, PATH_TITLE, NAMED_FILE_TITLE
+    known = PERSON_TITLE, PATH_TITLE, NAMED_FILE_TITLE, GROUP_TITLE
     matches = [any(pattern.fullmatch(title) for pattern in known) for title in row.titles]
     if len(matches) == 1:
         return matches[0] and row.titles[0].endswith(("path", "file", "filename"))
@@ -144,17 +182,45 @@ def _could_be_people(column: Column, folders: Column | None) -> bool:
 class _Columns:
     """The rows of a list whose paths are in column `at`."""
 
-    def __init__(self, rows: list[Row], titles: list[str], at: int, spaced: bool) -> None:
+    def __init__(
+        self, rows: list[Row], titles: list[str], at: int, spaced: bool, chosen: str | None
+    ) -> None:
         self.rows, self.titles, self.at, self.spaced = rows, titles, at, spaced
         self.width = max(len(row.cells) for row in rows)
+        self.chosen = None if chosen is None else self._chosen(chosen)
+        self.grouping = [
+            index
+            for index, title in enumerate(titles)
+            if GROUP_TITLE.fullmatch(title) and index not in (at, self.chosen)
+        ]
 
     def __getitem__(self, index: int) -> Column:
         return [row.cells[index] if index < len(row.cells) else "" for row in self.rows]
 
-    def labels(self, files: list[Path], chosen: str | None) -> Column:
-        if chosen is not None:
-            index = self._chosen(chosen)
-            column = self._folders(files) if index == self.at else self[index]
+    def groups(self) -> list[str] | None:
+        if not self.grouping:
+            return None
+        # A cell too many or too few would shift a part of a name into the group, or the reverse.
+        count, file = len(self.titles), self.rows[0].file
+        all_longer = all(len(row.cells) > count for row in self.rows)
+        for row in self.rows:
+            if (
+                len(row.cells) != count
+                if self.spaced
+                else len(row.cells) > count and not all_longer
+            ):
+                raise row.error(f"{count} cells, as in the header; put a name or a group in quotes")
+        title = choose_group_title(file, [self.titles[index] for index in self.grouping])
+        chosen = [index for index in self.grouping if self.titles[index] == title]
+        return tidy_groups(file, self[chosen[0]]) if chosen else None
+
+    def labels(self, files: list[Path]) -> Column:
+        if self.chosen is not None:
+            column = self._folders(files) if self.chosen == self.at else self[self.chosen]
+        elif self.grouping and len(self.titles) == len(self.grouping) + 1:
+            column = self._folders_beside_groups(files)
+        elif self.grouping:
+            column = self[self._by_title(files)]
         elif self.width == 1 and len(self.titles) < 2:
             column = self._folders(files)
         elif self.width == 2 and len(self.titles) < 3:
@@ -203,6 +269,17 @@ class _Columns:
             )
         return [folders[path.parent][shared] for path in files]
 
+    def _folders_beside_groups(self, files: list[Path]) -> Column:
+        title = self.titles[self.grouping[0]]
+        try:
+            folders = self._folders(files)
+        except MlffError:
+            cause = f"{title!r} is a group, and the paths do not have one folder for each person"
+            raise self._ambiguous(cause) from None
+        if any(_same_groups(folders, self[index]) for index in self.grouping):
+            raise self._ambiguous(f"{title!r} is a group, and the folders may be groups too")
+        return folders
+
     def _other_column(self, files: list[Path]) -> Column:
         """Of two. A list of paths alone often has one more, such as the rows' numbers."""
         index, folders = 1 - self.at, _folder_groups(files)
@@ -223,7 +300,9 @@ class _Columns:
         )
 
     def _by_title(self, files: list[Path]) -> int:
-        others = {i: title for i, title in enumerate(self.titles) if i != self.at}
+        others = {
+            i: title for i, title in enumerate(self.titles) if i not in (self.at, *self.grouping)
+        }
         named = [i for i, title in others.items() if PERSON_TITLE.fullmatch(title)]
         numbered = [i for i, title in others.items() if title == "id" and not _is_counter(self[i])]
         file_names = [path.name for path in files]

@@ -10,6 +10,7 @@ from ..errors import MlffError
 from .faces import Faces, Indices
 
 FOLDS = 10
+MIXED = "(mixed)"
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,15 @@ class Pairs:
     same: NDArray[np.bool_]
     folds: Indices
     people: list[str] | None  # each image's; None where the file names nobody
+    groups: list[str] | None = None  # each pair's, which is empty for a pair that has none
+    fold_names: list[str] | None = None  # what the file calls each fold, if it has such a column
+
+
+def group_of_pair(first: str, second: str) -> str:
+    """From its photos' groups. A pair across two says little about either, so it is kept apart."""
+    if not (first and second):
+        return ""
+    return first if first == second else MIXED
 
 
 def dealt_folds(same: NDArray[np.bool_]) -> Indices:
@@ -49,4 +59,6 @@ def draw_pairs(faces: Faces, limit: int = 10_000, seed: int = 0) -> Pairs:
     second = order[np.concatenate([matching[:, 1], stranger])]
     same = faces.labels[first] == faces.labels[second]
     people = [faces.people[label] for label in faces.labels]
-    return Pairs(list(range(len(faces))), first, second, same, dealt_folds(same), people)
+    own = faces.groups()
+    groups = own and [group_of_pair(own[a], own[b]) for a, b in zip(first, second, strict=True)]
+    return Pairs(list(range(len(faces))), first, second, same, dealt_folds(same), people, groups)
