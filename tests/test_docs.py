@@ -35,6 +35,14 @@ def test_operator_examples():
     assert names["features"].grad.abs().sum() > 0
 
 
+def test_the_head_in_a_users_loop():
+    pytest.importorskip("timm")
+    names = {}
+    exec("\n".join(blocks("docs/training.md", "python")), names)
+    assert (names["features"].shape, names["templates"].shape) == ((32, 5, 128), (32, 128))
+    assert (names["named"] == names["labels"]).float().mean() > 0.9
+
+
 @pytest.mark.parametrize("page", ["training", "kinship"])
 def test_commands(page, tmp_path, monkeypatch):
     """They run with small inputs under the names that the page uses."""

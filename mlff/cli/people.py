@@ -102,7 +102,7 @@ def _answer(x: "Identity") -> dict[str, Any]:
 def _in_words(x: "Identity") -> str:
     scores = ", ".join(f"{name} {score:.3f}" for name, score in x.candidates)
     threshold = "" if x.threshold is None else f"; threshold {x.threshold:.3f}"
-    return f"{x.person or 'unknown'}  ({x.refusal or scores}{threshold})"
+    return f"{x.person or 'unknown'}  ({x.refusal or scores or 'nobody is enrolled'}{threshold})"
 
 
 def identify(options: Namespace) -> Outcome:
@@ -128,6 +128,7 @@ def identify(options: Namespace) -> Outcome:
         if targets:
             draw(path, identities, targets[path])
             figures[path]["drawing"] = str(targets[path])
+            lines.append(f"  drawn in {targets[path]}")
     return Outcome({"photos": figures, "failed": failed}, lines)
 
 

@@ -8,7 +8,7 @@ from .faces import Faces, Files
 from .folders import find_images
 from .images import has_image_suffix
 from .names import name_key
-from .tables import Paths, Row, Table
+from .tables import Paths, Row, Table, is_number
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,7 @@ def open_folder_list(table: Table) -> Faces:
     header, paths = next(filter(_is_header, table.rows)), Paths(table.file.parent)
     _, rows = table.split(lambda x: x.line > header.line, _is_header, lambda *_: False, EXPECTED)
     at, name_at = header.titles.index("folder"), header.titles.index("name")
+    counts = header.titles.index("faces") if "faces" in header.titles else None
     named: dict[Path, str] = {}
     for row in rows:
         cells = row.cells + [""] * (len(header.cells) - len(row.cells))
@@ -37,9 +38,11 @@ def open_folder_list(table: Table) -> Faces:
         if len(cells) > len(header.cells):
             raise row.error(f"{len(header.cells)} cells; put a name with a comma in quotes")
         if not (name := cells[name_at]):
+            if counts is not None and cells[counts] and not is_number(cells[counts]):
+                raise row.error(f"the name in column {name_at + 1}, after the number of faces")
             continue
         if not cells[at] or not (folder := paths(cells[at])).is_dir():
-            raise row.error(EXPECTED)
+            raise row.error(f"a folder that is beside the list, and {cells[at]!r} is none")
         if name_key(named.setdefault(folder, name)) != name_key(name):
             raise row.error(f"the name that this folder has above, {named[folder]!r}")
     found = [(path, name) for folder, name in named.items() for path in find_images(folder)]

@@ -12,6 +12,7 @@ from .images import is_image
 log = logging.getLogger(__name__)
 
 ALIGNED_MARKER = ".mlff-aligned"
+OUTPUT_MARKER = ".mlff-output"  # such a folder is read only if it is the one that is named
 CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 MAX_DEPTH = 100
 _PART = r"({})([ _-]?(set|data|images|\d+))?"
@@ -28,8 +29,12 @@ def find_images(folder: Path, _above: frozenset[Path] = frozenset()) -> list[Pat
         return []
     if len(_above) > MAX_DEPTH:
         raise MlffError(f"{folder}: folders are nested more than {MAX_DEPTH} deep")
-    found = []
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+    found: list[Path] = []
+    entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    if _above and any(entry.name == OUTPUT_MARKER for entry in entries):
+        log.warning("%s: passed over, since it holds MLFF's own drawings or sorted faces", folder)
+        return []
+    for entry in entries:
         if entry.name.startswith(".") or entry.name.lower() in CLUTTER:
             continue
         path = folder / entry.name

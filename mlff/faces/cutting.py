@@ -34,6 +34,8 @@ class Cut:
     box: Box
     landmarks: Points
     score: float = 1
+    framing: Framing | None = None  # what cut it from a photo, if it was
+    rival: bool = False  # it could be meant instead of the subject
     trusted: bool = False  # it is embedded however poor it is
     doubtful: bool = False  # it may be no crop, and there is no detector to ask
 
@@ -43,6 +45,9 @@ class Cut:
 
     @property
     def picture(self) -> int:
+        """The same for a face in a photo and in its five-point crop."""
+        if self.framing and self.framing.points is not None:
+            return picture_digest(self.framing.from_crop(self.crop))
         return picture_digest(self.framed)
 
     @cached_property
@@ -125,7 +130,9 @@ class Cutter:
             crop = face.to_crop.apply(pixels, CROP)
             framed = self.framing.from_photo(pixels, face.landmarks, crop)
             correction = Correction.of(crop[INNER])
-            cuts.append(Cut(framed, crop, correction, face.box(pixels), face.landmarks, face.score))
+            place = face.box(pixels), face.landmarks, face.score
+            rival = face is not found[0] and face.rivals(found[0], pixels)
+            cuts.append(Cut(framed, crop, correction, *place, self.framing, rival))
         return cuts
 
 

@@ -25,6 +25,7 @@ from .yunet import YuNet
 
 SURE, LIKELY, PLAUSIBLE = 0.9, 0.88, 0.85  # scores: left as it is; the right way up; a face
 UPSIDE_DOWN = 0.7  # a face that is upside down mostly scores more
+TURN_MARGIN = 0.02  # most faces are upright, so a turned one must score so much more
 UPRIGHT, SETTLED = math.radians(12), math.radians(4)
 TILT_GAIN, MAX_STEP, SCORE_NOISE = 2.7, math.radians(30), 0.01
 LOOKS = 4  # at a tilted face
@@ -34,8 +35,7 @@ TILE, OVERLAP = 1280, 192
 VIEW, VIEW_FACE = 128, 64  # the sides of a second look, and of the face in it
 RIVAL = 0.6  # of the subject's size, from which another face could be the one that is meant
 
-# "rivals" are the subject and the faces that could be meant instead.
-Wanted = Literal["subject", "rivals", "everyone"]
+Wanted = Literal["subject", "everyone"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +114,7 @@ class Detector:
             if level < 2:
                 turns = self._search_turned(faces, pixels, wanted, canvas, scale, turns)
             best = max((x.prominence(pixels) for x in faces if x.score >= LIKELY), default=0)
-            if wanted != "everyone" and RIVAL * best > SMALLEST / scale:
+            if wanted == "subject" and best > 2 * SMALLEST / scale:
                 break
         faces.sort(key=lambda face: -face.prominence(pixels))
         return [x for x in faces if x is faces[0] or _is_wanted(x, faces[0], pixels, wanted)]
@@ -205,7 +205,8 @@ class Detector:
                     pixels, face, may_be_turned=not sure or face.score > UPSIDE_DOWN
                 )
             rivals = [x for x in faces if x.overlaps(face)]
-            if face.score >= PLAUSIBLE and all(x.score < face.score for x in rivals):
+            margin = TURN_MARGIN * (math.cos(face.view) < 0.5)
+            if face.score >= PLAUSIBLE and all(x.score + margin < face.score for x in rivals):
                 faces[:] = [*(x for x in faces if x not in rivals), face]
 
     def _examine(self, pixels: Pixels, face: Detection, may_be_turned: bool) -> Detection:
@@ -215,8 +216,9 @@ class Detector:
             other = max(filter(None, turned), key=lambda x: x.score, default=None)
             if other and other.score > best.score - 0.1:
                 other = self._settle(pixels, other)
-                # Most faces are upright, so a turn must earn its place.
-                if other.score > best.score + 0.02 and (other.score > LIKELY or best.score < 0.8):
+                if other.score > best.score + TURN_MARGIN and (
+                    other.score > LIKELY or best.score < 0.8
+                ):
                     return other
         return best
 
@@ -253,9 +255,7 @@ def _sides(longest: int) -> Iterator[int]:
 
 
 def _is_wanted(face: Detection, subject: Detection, pixels: Pixels, wanted: Wanted) -> bool:
-    if wanted == "everyone" or face.prominence(pixels) > subject.prominence(pixels):
-        return True
-    return wanted == "rivals" and face.rivals(subject, pixels)
+    return wanted == "everyone" or face.prominence(pixels) > subject.prominence(pixels)
 
 
 def _rough(scale: float) -> float:

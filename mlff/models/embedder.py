@@ -22,7 +22,7 @@ from ..data.faces import Indices, Photo
 from ..data.folders import is_marked_aligned
 from ..data.images import Pixels, as_pixels
 from ..data.threads import map_batches
-from ..errors import ImageError, NoFaceError, PoorFaceError
+from ..errors import ImageError, MlffError, NoFaceError, PoorFaceError
 from ..faces.alignment import Framing, Points
 from ..faces.crop_pattern import has_crop_size
 from ..faces.cutting import Box, Cut, Cutter
@@ -48,6 +48,7 @@ class Face:
     image: int  # the image's position among those that were given
     refusal: str | None  # why it is too poor to judge, if it is
     picture: int = field(repr=False)  # a digest of its pixels
+    rival: bool = field(repr=False)  # it is prominent enough to be meant instead of the subject
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,11 @@ def as_images(images: Any) -> Iterable[Any]:
 def by_image(faces: Iterable[Face]) -> dict[int, list[Face]]:
     """By their images' positions, for faces that are in that order."""
     return {at: list(group) for at, group in groupby(faces, lambda face: face.image)}
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, Embedder):
+        raise MlffError(f"model: got {type(model).__name__}, expected what mlff.load gives")
 
 
 def image_name(image: Any, position: int) -> str:
@@ -203,7 +209,15 @@ class Embedder(ABC):
             templates = self.templates(batch.features).cpu().numpy()
             found += [
                 Face(
-                    x.box, x.landmarks, x.score, x.quality.value, template, at, x.refusal, x.picture
+                    x.box,
+                    x.landmarks,
+                    x.score,
+                    x.quality.value,
+                    template,
+                    at,
+                    x.refusal,
+                    x.picture,
+                    x.rival,
                 )
                 for at, x, template in zip(batch.positions, batch.cuts, templates, strict=True)
             ]

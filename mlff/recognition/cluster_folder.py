@@ -12,6 +12,7 @@ from PIL import Image
 
 from ..data.content import Origin, digest
 from ..data.faces import digest_of_path
+from ..data.folders import OUTPUT_MARKER
 from ..data.images import read_image, resize
 from ..errors import MlffError
 from ..faces.alignment import CROP, TEMPLATE, warp
@@ -34,6 +35,7 @@ def write_clusters(
     check_empty(out)
     out.mkdir(parents=True, exist_ok=True)
     out.chmod(0o700)
+    (out / OUTPUT_MARKER).touch()
     names = [f"person-{number:0{len(str(len(people)))}}" for number in range(1, len(people) + 1)]
     crops: dict[Face, str] = {}
     by_photo = defaultdict(list)

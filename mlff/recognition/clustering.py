@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import MlffError, require
-from ..models.embedder import Embedder, Face, Failures
+from ..models.embedder import Embedder, Face, Failures, check_model
 from .grouping import group
 from .photos import expand
 from .thresholds import check_threshold
@@ -25,15 +25,19 @@ def cluster(
     """Every face in the images, sorted by person.
 
     Args:
-        images: as for `model.embed`, or a folder, whose images are taken in order of their paths.
+        images: as for `model.embed`, or folders, whose images are taken in order of their paths.
         threshold: the mean similarity above which groups merge; by default, from the model's own.
 
     Returns:
         A list of faces for each person, the longest first. A face's `image` is its photo's
         position. Photos that cannot be read and faces that are too poor are logged and left out.
     """
-    if isinstance(images, (str, os.PathLike)) and Path(images).is_dir():
-        images = expand([images])
+    if isinstance(images, (str, os.PathLike)):
+        images = [images]
+    if isinstance(images, (list, tuple)) and any(
+        isinstance(x, (str, os.PathLike)) and Path(x).is_dir() for x in images
+    ):
+        images = expand(images)
     people, failures = cluster_each(model, images, threshold, aligned)
     for error in failures.values():
         log.warning("%s", error)
@@ -41,6 +45,7 @@ def cluster(
 
 
 def merging_threshold(model: Embedder, threshold: float | None) -> float:
+    check_model(model)
     check_threshold(threshold)
     if threshold is not None:
         return threshold

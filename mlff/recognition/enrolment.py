@@ -1,6 +1,7 @@
 """Which face in each of a person's photos is theirs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -10,40 +11,47 @@ from ..models.embedder import Face, Templates
 
 
 def choose_faces(
-    photos: Sequence[list[Face]], enrolled: Callable[[], Templates], calibration: Calibration | None
-) -> list[Face | ImageError]:
-    """For each photo, given its subject and that one's rivals: the person's face, or why none is
-    taken. `enrolled` gives the templates that the person has already."""
-    known = [faces[0].template for faces in photos if len(faces) == 1 and not faces[0].refusal]
-    if any(len(faces) > 1 for faces in photos):
-        known += list(enrolled())
-    others = np.array(known)
-    typical = None if calibration or len(known) == len(photos) else _typical_similarity(others)
+    photos: Sequence[list[Face]], enrolled: Templates, calibration: Calibration | None
+) -> tuple[list[Face | ImageError], list[Face]]:
+    """For each photo, given its faces: the person's face, or why none is taken. Then those of the
+    faces taken that are like none of the person's others. They have `enrolled` already."""
+    clear = [x[0] for x in photos if not x[0].refusal and not any(face.rival for face in x)]
+    known, rows = (
+        np.array([*(x.template for x in clear), *enrolled]),
+        {x: i for i, x in enumerate(clear)},
+    )
 
-    def matches(face: Face) -> bool:
-        if face.refusal or not known:
+    @cache
+    def typical() -> float | None:
+        return _typical_similarity(known)
+
+    def matches(face: Face, comparisons: float) -> bool:
+        if face.refusal or len(known) == (face in rows):
             return False
-        least = (
-            calibration.threshold(comparisons([len(known)]), face.quality)
-            if calibration
-            else typical
-        )
-        return least is not None and (others @ face.template).max() > least
+        scores = known @ face.template
+        scores[rows.get(face, [])] = -1
+        least = calibration.threshold(comparisons, face.quality) if calibration else typical()
+        return least is not None and scores.max() > least
 
     def choose(faces: list[Face]) -> Face | ImageError:
-        if len(faces) == 1:
-            return PoorFaceError(faces[0].refusal) if faces[0].refusal else faces[0]
-        if len(found := list(filter(matches, faces))) == 1:
+        subject, rivals = faces[0], sum(face.rival for face in faces)
+        found = [x for x in faces if len(faces) > 1 and matches(x, comparisons([len(known)]))]
+        # A smaller face is taken only where the subject is plainly someone else.
+        if not rivals and (len(found) != 1 or matches(subject, 1)):
+            return PoorFaceError(subject.refusal) if subject.refusal else subject
+        if len(found) == 1:
             return found[0]
-        if not known:
-            cause = "there is no other photo of the person to tell by"
+        if not len(known):
+            cause = "there is no photo of the person alone to tell by"
         else:
             cause = f"{len(found) or 'none'} of them match the person's other photos"
         return AmbiguousFaceError(
-            f"it has {len(faces)} faces of similar size, and {cause}; crop it to the right one"
+            f"it has {rivals + 1} faces of similar size, and {cause}; crop it to the right one"
         )
 
-    return list(map(choose, photos))
+    chosen = list(map(choose, photos))
+    checked = (x for x in chosen if isinstance(x, Face) and calibration and len(known) > 2)
+    return chosen, [face for face in checked if not matches(face, 1)]
 
 
 def _typical_similarity(templates: Templates) -> float | None:

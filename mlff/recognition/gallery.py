@@ -7,7 +7,6 @@ import threading
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,16 @@ from ..data.names import Roster, name_key, tidy_name
 from ..errors import ImageError, MlffError, NoFaceError
 from ..faces.detection import Wanted
 from ..files import StrPath
-from ..models.embedder import Embedder, Face, Failures, Templates, as_images, by_image, image_name
+from ..models.embedder import (
+    Embedder,
+    Face,
+    Failures,
+    Templates,
+    as_images,
+    by_image,
+    check_model,
+    image_name,
+)
 from .database import Database, checksum, transaction, vacuum
 from .enrolment import choose_faces
 from .naming import Identity, Namer, check_options
@@ -49,6 +57,8 @@ class Gallery:
     """The file is made at the first enrolment. Listing and removing people need no `model`."""
 
     def __init__(self, path: StrPath, model: Embedder | None = None) -> None:
+        if model is not None:
+            check_model(model)
         self.path, self._model = Path(path), model
         self._fingerprint = model.fingerprint() if model else None
         self._index: Index | None = None
@@ -89,14 +99,20 @@ class Gallery:
     ) -> tuple[int, Failures]:
         """Adds each image as its person, in one transaction. Returns how many were new, and by
         position why others were left out. With `strict`, one with no face to choose from raises."""
-        found, failures = self.model.faces_of_each(images, aligned=aligned, wanted="rivals")
+        found, failures = self.model.faces_of_each(images, aligned=aligned)
         if strict and failures:
             raise next(iter(failures.values()))
         photos_of, chosen = defaultdict(list), []
         for position, faces in by_image(found).items():
             photos_of[name_key(tidy_name(people[position]))].append(faces)
+        enrolled = self._enrolled(list(photos_of))
         for person, photos in photos_of.items():
-            outcomes = choose_faces(photos, partial(self._enrolled, person), self.model.calibration)
+            outcomes, odd = choose_faces(photos, enrolled[person], self.model.calibration)
+            for face in odd:
+                name = image_name(images[face.image], face.image)
+                log.warning(
+                    "%s: enrolled, but it is like no other photo of %s.", name, people[face.image]
+                )
             for (first, *_), x in zip(photos, outcomes, strict=True):
                 if isinstance(x, ImageError):
                     failures[first.image] = type(x)(
@@ -108,12 +124,12 @@ class Gallery:
         names, templates = [people[x.image] for x in chosen], np.array([x.template for x in chosen])
         return self._add(names, templates, chosen) if chosen else 0, dict(sorted(failures.items()))
 
-    def _enrolled(self, key: str) -> Templates:
-        """The templates of the person with this `name_key`."""
+    def _enrolled(self, keys: list[str]) -> dict[str, Templates]:
+        """The templates of the people with these `name_key`s."""
         if not self.path.is_file() or not self.path.stat().st_size:
-            return np.empty((0, self.model.template_size), np.float32)
-        with transaction(self.path, self._fingerprint, write=True) as database:
-            return self._stored(database, database.find(key) or "")
+            return dict.fromkeys(keys, np.empty((0, self.model.template_size), np.float32))
+        with transaction(self.path, self._fingerprint, write=True, create=True) as database:
+            return {key: self._stored(database, database.find(key) or "") for key in keys}
 
     def _stored(
         self, database: Database, person: str, only_of_unknown_photos: bool = False
@@ -154,7 +170,12 @@ class Gallery:
                         added += database.insert(person, photo, templates[row].tobytes(), quality)
                         shared.update((person, other) for other in owners[:1])
         for (person, other), count in shared.items():
-            log.warning("%d photos of %s are also enrolled as %s.", count, person, other)
+            log.warning(
+                "%d photos of %s are also enrolled as %s; remove a name that is wrong.",
+                count,
+                person,
+                other,
+            )
         if added < len(people):
             log.info("%d photos were enrolled already.", len(people) - added)
         return added
@@ -218,7 +239,10 @@ class Gallery:
                     near[person] = gap, number
             found = exact or {person: [number] for person, (_, number) in near.items()}
             if not found:
-                raise MlffError(f"{self.path}: no face of {name} is enrolled")
+                raise MlffError(
+                    f"{self.path}: no face of {name} is enrolled; if the photo has changed since, "
+                    "remove the person and enrol their other photos again"
+                )
             for person, numbers in found.items():
                 database.delete_templates(person, numbers)
         self._erase_traces(name)

@@ -11,8 +11,9 @@ from ..faces.quality import pair_quality
 from ..models.calibration import MIN_PEOPLE, Calibration, comparisons
 from ..models.embedder import Embedder, Face, Templates
 from .search import Candidates, Index
-from .thresholds import UNCALIBRATED, calibration_among, check_threshold, say_once
+from .thresholds import UNCALIBRATED, breaks_the_rate, calibration_among, check_threshold, say_once
 
+TIE = 1e-6
 ALONE = 10  # one template names its person by itself at so many times less than the rate
 
 
@@ -57,8 +58,25 @@ class Namer:
     def _among_enrolled(self) -> Calibration | None:
         return calibration_among(self.model, self.index)
 
+    @cached_property
+    def _stricter(self) -> Calibration | None:
+        """For people whom the model tells apart less well than those its threshold came from."""
+        own = self.model.calibration
+        if not own or not breaks_the_rate(self.model, self.index, own):
+            return None
+        found = calibration_among(self.model, self.index, own.far)
+        return found if found and found.threshold() > own.threshold() else None
+
     def _calibration(self) -> Calibration | None:
         if calibration := self.model.calibration:
+            if self._stricter:
+                say_once(
+                    self.model,
+                    "The enrolled people match each other far more than the model's threshold "
+                    "promises, so taking a higher one from them. `mlff calibrate MODEL GALLERY` "
+                    "keeps it, for `verify` and `cluster` too.",
+                )
+                return self._stricter
             if not calibration.is_measured(self._comparisons) and not calibration.source:
                 message = (
                     "The threshold for %d templates is extrapolated; calibrate on more people."
@@ -87,7 +105,7 @@ class Namer:
         each: Sequence[Face | None] = faces or [None for _ in templates]
         if not self.count or not len(templates):
             return [Identity(None, [], None, face) for face in each]
-        found, rows = self.index.search(templates, top)
+        found, rows = self.index.search(templates, max(2, top))
         calibration = None if closed or threshold is not None else self._calibration()
         owners, qualities, centre = (
             self.index.owners,
@@ -117,6 +135,8 @@ class Namer:
             person, similarity = best[0]
             least = threshold_for(template, face, similarity, row)
             named = closed or (least is not None and similarity > least)
-            return Identity(person if named else None, best, least, face)
+            if len(best) > 1 and similarity - best[1][1] < TIE:  # one photo under two names
+                named = False
+            return Identity(person if named else None, best[:top], least, face)
 
         return list(map(decide, templates, each, found, rows))

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 MAX_PHOTOS_EACH = 10  # more of one person would add pairs, but little evidence
 MAX_ENROLLED = 2000  # templates that a gallery calibrates itself on, unasked
+MAX_CHECKED, BROKEN = 300, 8  # templates that check a threshold; so many times its rate break it
 UNCALIBRATED = (
     "The model has no threshold yet, so it declares no match: run `mlff calibrate MODEL DATA`, or "
     "give --threshold."
@@ -59,11 +60,29 @@ def similarities(templates: torch.Tensor) -> np.ndarray:
         return (templates @ templates.T).numpy()
 
 
-def calibration_among(model: Embedder, index: Index) -> Calibration | None:
+def breaks_the_rate(model: Embedder, index: Index, calibration: Calibration) -> bool:
+    """Whether enrolled strangers match each other at many times the promised rate. The two people
+    who match most are left out, since they may be one person, or have each other's photos."""
+    rows = enrolled_strangers(model, index, MAX_CHECKED)
+    people, owners = np.unique(index.owners[rows], return_inverse=True)
+    if len(people) < MIN_PEOPLE:
+        return False
+    strangers = owners[:, None] != owners
+    accepted = strangers & (
+        similarities(torch.from_numpy(index.templates[rows])) > calibration.threshold()
+    )
+    kept = ~np.isin(owners, np.argsort(np.bincount(owners, accepted.sum(1)))[-2:])
+    count, pairs = (x[kept][:, kept].sum() / 2 for x in (accepted, strangers))
+    return bool(count >= max(3, BROKEN * calibration.far * pairs))
+
+
+def calibration_among(
+    model: Embedder, index: Index, far: float = DEFAULT_RATE
+) -> Calibration | None:
     """Enrolled people are strangers to each other. None if there are too few."""
     rows = enrolled_strangers(model, index, MAX_ENROLLED)
     if len(np.unique(index.owners[rows])) < MIN_PEOPLE:
         return None
     scores = similarities(torch.from_numpy(index.templates[rows]))
     quality = typical_quality(model, index.qualities[rows])
-    return Calibration.fit(scores, index.owners[rows], DEFAULT_RATE, quality)
+    return Calibration.fit(scores, index.owners[rows], far, quality)

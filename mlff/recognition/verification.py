@@ -13,7 +13,7 @@ from ..data.sources import as_faces
 from ..faces.quality import pair_quality
 from ..files import StrPath
 from ..models.calibration import DEFAULT_RATE, Calibration, check_people, check_rate
-from ..models.embedder import Embedder
+from ..models.embedder import Embedder, check_model
 from ..models.overlap import UNKNOWN, Overlap
 from ..models.scanning import scan_faces
 from ..results import Result
@@ -67,6 +67,7 @@ def verify(
     A `threshold` is used as it is. By default it is the model's, raised if both faces are poor;
     a model that has none declares no match.
     """
+    check_model(model)
     check_threshold(threshold)
     scan = model.scan([first, second], aligned=aligned, strict=True)
     a, b = model.templates(scan.features).cpu().numpy()
@@ -119,6 +120,7 @@ def calibrate(
     """Sets `model.calibration` for a false-accept rate, from the people it was not trained on, in
     a data set or a gallery. The fewer they are, the higher the threshold, so that the rate holds
     for other people too."""
+    check_model(model)
     check_rate(far)
     if not isinstance(data, (Faces, Gallery)) and is_gallery(Path(data)):
         data = Gallery(data)
@@ -128,7 +130,9 @@ def calibrate(
     scores, quality = similarities(templates), typical_quality(model, qualities)
     model.calibration = fitted = Calibration.fit(scores, labels, float(far), quality)
     if seen == UNKNOWN:
-        log.warning("Overlap unknown: assuming that the model has seen none of these people.")
+        log.warning(
+            "Overlap unknown: assuming that the model has seen none of the people who were used."
+        )
     if not fitted.is_measured():
         log.warning(
             "%d people are too few to show a rate of %g, so the threshold is a conservative one "

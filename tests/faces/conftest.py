@@ -84,7 +84,7 @@ def families(tmp_path_factory):
 @pytest.fixture(scope="session")
 def finished_run(people, tmp_path_factory):
     run = tmp_path_factory.mktemp("run")
-    mlff.train(people, run, **TINY | {"epochs": 25})
+    mlff.train(people, run, **TINY | {"epochs": 25, "template": "equation-8"})
     return run
 
 

@@ -57,7 +57,9 @@ def test_timm_models_get_a_size_that_they_take(name):
 
 def test_a_size_that_a_model_cannot_take(tmp_path):
     pytest.importorskip("timm")
-    with pytest.raises(mlff.MlffError, match="size: dla34 cannot take images of 112 pixels"):
+    with pytest.raises(
+        mlff.MlffError, match=r"dla34 cannot take images of 112 .* it takes 128, 160"
+    ):
         mlff.train(FACES, tmp_path, backbone="dla34", size=112)
 
 

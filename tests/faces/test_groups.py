@@ -1,5 +1,6 @@
 """Photos with several faces: finding, enrolling, naming, drawing and sorting them."""
 
+import copy
 import csv
 import shutil
 
@@ -187,3 +188,50 @@ def test_lfw_figures(data, dlib_file, detector):
     assert gallery["named"] >= 0.93 and not gallery["misnamed"] and gallery["strangers named"] <= 2
     pairs = figures.pairs(data, ours)
     assert pairs["accuracy"] >= 0.99 and pairs["refused photos"] <= 3
+
+
+def test_a_smaller_face_is_enrolled_if_it_is_the_persons(dlib, trio, tmp_path, caplog):
+    ann, bo, cy, _ = trio
+    scene = Image.new("RGB", (500, 250))
+    scene.paste(Image.open(bo[0]), (125, 0))
+    scene.paste(Image.open(ann[2]).resize((125, 125)), (0, 60))
+    gallery = mlff.Gallery(tmp_path / "a.db", dlib)
+    assert gallery.enroll("Ann", [*ann[:2], scene]) == 3 and "like no other" not in caplog.text
+    assert gallery.identify(bo[1])[0].person is None
+    assert gallery.enroll("Ann", cy[0]) == 1 and "like no other photo of Ann" in caplog.text
+
+
+def test_a_photo_and_its_crop_are_one_photo(dlib, trio, tmp_path):
+    ann, gallery = trio[0], mlff.Gallery(tmp_path / "a.db", dlib)
+    crops = [dlib.detector.align(mlff.read_image(photo)) for photo in ann]
+    gallery.enroll("Ann", [crops[0], ann[1], ann[2]])
+    assert gallery.enroll("Ann", [ann[0], crops[1]]) == 0
+    assert gallery.remove_photo(ann[0]) == gallery.remove_photo(crops[1]) == {"Ann": 1}
+    gallery.enroll("Anne", ann[2])
+    assert gallery.identify(ann[2], closed=True)[0].person is None, "either name is as near"
+
+
+def test_a_gallery_notices_a_threshold_that_is_too_low_for_its_people(dlib, data, tmp_path, caplog):
+    photos = [next(data.glob(f"ub-kinface/01/{number}.*")) for number in range(1, 61)]
+    gallery = mlff.Gallery(tmp_path / "a.db", copy.copy(dlib))
+    gallery.enroll_each([f"child {number}" for number in range(20)], photos[:20])
+    assert not any(x.person for x in gallery.identify_each(photos[20:])[0])
+    assert "taking a higher one from them" in caplog.text
+    unchecked = gallery.identify_each(photos[20:], threshold=dlib.calibration.threshold(20))[0]
+    assert sum(x.person is not None for x in unchecked) >= 5
+
+
+def test_our_own_output_is_no_input(cli, dlib_file, detector, trio, tmp_path):
+    pytest.importorskip("sklearn")
+    for folder, photo in zip("ab", trio[0], strict=False):
+        (tmp_path / "heap" / folder).mkdir(parents=True)
+        shutil.copy(photo, tmp_path / "heap" / folder / "1.jpg")
+    heap, gallery = tmp_path / "heap", tmp_path / "a.db"
+    cli("enroll", dlib_file, gallery, "--add", "Ann", trio[0][2])
+    for photos in heap / "a", heap / "b", heap:
+        cli("identify", dlib_file, gallery, photos, "--draw", heap / "drawn")
+    assert sorted(x.name for x in heap.glob("drawn/*.jpg")) == ["1-2.jpg", "1.jpg"]
+    for out in "first", "second":
+        assert list(
+            map(len, cli("cluster", dlib_file, heap, "--out", heap / out)["people"].values())
+        ) == [2]

@@ -19,7 +19,8 @@ BYTES = 22_466_066
 CALIBRATION = Calibration.from_table(
     {1e-3: 0.9312, 1e-4: 0.9456, 1e-5: 0.9576, 1e-6: 0.9644},
     1e-5,
-    "measured on LFW View 1's training people",
+    "from LFW, and is far too low for some people, such as East Asians; "
+    "`mlff calibrate` sets one for yours",
 )
 
 
