@@ -94,7 +94,6 @@ class FusionHead(nn.Module):
     """
 
     projection: Tensor
-    template_mean: Tensor
 
     def __init__(
         self,
@@ -134,7 +133,6 @@ class FusionHead(nn.Module):
         self.template = template if count > 1 else "last-level"
         if self.template == "projected":  # the sum of the parts, until it is fitted
             self.register_buffer("projection", torch.eye(dim).repeat(count, 1))
-            self.register_buffer("template_mean", torch.zeros(count * dim))
         if classes is not None:
             self.class_weight = nn.Parameter(0.01 * torch.randn(classes, dim))
 
@@ -199,8 +197,9 @@ class FusionHead(nn.Module):
             return self.weighted(features, unit)
         if self.template == "projected":
             with torch.autocast(features.device.type, enabled=False):
-                centred = self.weighted(features).to(self.projection) - self.template_mean
-                return mk.reference.normalize(centred @ self.projection)
+                return mk.reference.normalize(
+                    self.weighted(features).to(self.projection) @ self.projection
+                )
         head, last = self.heads[-1], features[:, len(self.heads) - 1]
         return mk.reference.normalize(
             head.restore(last) if isinstance(head, EmbeddingHead) else last
@@ -211,8 +210,7 @@ class FusionHead(nn.Module):
         """Projects on to the principal components of some training photos' equation 8 vectors.
         Call it after training, on a few thousand photos' features in eval mode."""
         if self.template == "projected":
+            # Removing their mean first, or whitening them, verifies unseen people no better.
             vectors = self.weighted(features.to(self.projection))
-            self.template_mean.copy_(vectors.mean(0))
-            directions = torch.linalg.svd(vectors - self.template_mean, full_matrices=False).Vh
-            directions = directions[: min(self.dim, len(vectors) - 1)]
+            directions = torch.linalg.svd(vectors, full_matrices=False).Vh[: self.dim]
             self.projection.zero_()[:, : len(directions)] = directions.T

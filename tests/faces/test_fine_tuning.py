@@ -206,7 +206,6 @@ def test_the_head_is_the_equations(subspace_fusion, decision_fusion, count, seed
     # Twelve photos span fewer directions than a template has, so the projection loses nothing.
     head.fit_templates(features)
     whole = mk.reference.normalize(weighted.flatten(1))
-    whole = mk.reference.normalize(whole - whole.mean(0) * (features.shape[1] > 1))
     templates = head.templates(features)
     assert templates.shape == (12, 16)
     torch.testing.assert_close(templates @ templates.T, whole @ whole.T)
