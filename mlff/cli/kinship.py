@@ -20,7 +20,7 @@ def add_commands(commands: Any) -> None:
     def add(name: str, run: Any) -> ArgumentParser:
         add_detector(parser := add_command(commands, name, run))
         parser.add_argument(
-            "--face-model", metavar="MODEL", help="use this face model's features as the input"
+            "--face-model", metavar="MODEL", help="use this face model's levels as the input"
         )
         if name != "verify":
             parser.add_argument("data", metavar="DATA", help=DATA_HELP)

@@ -1,12 +1,12 @@
 """A kinship model that is trained on all of a data set, and its file."""
 
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ..cores import sharing_cores
 from ..errors import MlffError
-from ..evaluation.metrics import best_threshold
 from ..faces.detection import Detector
 from ..files import StrPath
 from ..models.embedder import Embedder
@@ -14,9 +14,10 @@ from ..models.storage import open_tensors, save_tensors
 from .crops import crop
 from .datasets import open_pairs
 from .features import describe
+from .levels import LevelScorer
 from .recipes import Recipe
 from .scorer import Scorer
-from .validation import cross_validate, fit, recipe_for
+from .validation import cross_validate, fit, mix, recipe_for, scorer_for
 
 KIND = "kinship model"
 
@@ -31,7 +32,7 @@ class Resemblance:
 
 @dataclass(frozen=True)
 class KinshipModel:
-    scorer: Scorer
+    scorer: Scorer | LevelScorer
     style: str  # of its crops
     threshold: float
     accuracy: float
@@ -51,7 +52,9 @@ class KinshipModel:
             )
         finder = Detector(detector)
         crops = np.stack([crop(image, self.style, finder) for image in (parent, child)])
-        score = self.scorer(*describe(crops, self.scorer.recipe, face_model).split(1)).item()
+        recipe = self.scorer.recipe
+        features: Any = describe(crops, recipe, face_model)  # of the kind that its scorer takes
+        score = mix(self.scorer.cosines(features[:1], features[1:]).numpy(), recipe.share).item()
         return Resemblance(score, self.threshold, score > self.threshold, self.accuracy)
 
     def save(self, path: StrPath) -> None:
@@ -64,7 +67,7 @@ class KinshipModel:
 def load(path: StrPath) -> KinshipModel:
     with open_tensors(path, KIND) as stored:
         recipe = Recipe(**stored.info.pop("recipe"))
-        return KinshipModel(Scorer.from_tensors(recipe, stored.tensors), **stored.info)
+        return KinshipModel(scorer_for(recipe).from_tensors(recipe, stored.tensors), **stored.info)
 
 
 def train(
@@ -76,17 +79,17 @@ def train(
     detector: StrPath | None = None,
     seed: int = 0,
 ) -> KinshipModel:
-    """One network for all relations. Its threshold is set on out-of-fold scores."""
+    """One network for all relations. Out-of-fold scores choose its settings and threshold."""
     recipe = replace(recipe_for(method, input, face_model), pooled=True)
     with sharing_cores() as share_cores:
         pairs = open_pairs(data, Detector(detector), grey_ub=face_model is None, seed=seed)
         features = describe(pairs.crops, recipe, face_model)
         validation = cross_validate(recipe, features, pairs, share_cores)
-        scorer = fit(recipe, features, pairs, pairs.kin, share_cores)
+        scorer = fit(validation.recipe, features, pairs, pairs.kin, share_cores)
     return KinshipModel(
         scorer,
         pairs.style,
-        best_threshold(validation.scores, pairs.kin),
+        validation.threshold,
         validation.summary(pairs).accuracy,
-        face_model.fingerprint() if face_model and recipe.input == "mlff" else None,
+        face_model.fingerprint() if face_model and recipe.input in ("mlff", "levels") else None,
     )

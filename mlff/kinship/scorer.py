@@ -31,17 +31,10 @@ class Scorer:
         children: Tensor,
         between_steps: Callable[[], None] = lambda: None,
     ) -> Self:
-        faces = _by_patch(torch.cat([parents, children]))
+        faces = by_patch(torch.cat([parents, children]))
         mean, whitening = faces.mean(1, keepdim=True) * recipe.centred, None
         if recipe.whitened:
-            variances, directions = torch.linalg.eigh(
-                (faces - mean).mT @ (faces - mean) / faces.shape[1]
-            )
-            # The floor keeps directions that hold only noise from being blown up.
-            whitening = (
-                directions
-                * (variances + 0.1 * variances.mean(1, keepdim=True) + 1e-9).rsqrt()[:, None]
-            )
+            whitening = whitening_of(faces - mean, recipe.floor)
         plain = cls(recipe, mean, whitening, None)
         if not recipe.network:
             return plain
@@ -56,23 +49,16 @@ class Scorer:
         )
 
     def _transform(self, features: Tensor) -> Tensor:
-        x = _by_patch(features) - self.mean
+        x = by_patch(features) - self.mean
         return x if self.whitening is None else x @ self.whitening
 
-    def __call__(self, parents: Tensor, children: Tensor) -> Tensor:
-        """The cosine of the predicted child and the candidate, averaged over their views."""
+    def cosines(self, parents: Tensor, children: Tensor) -> Tensor:
+        """[2, N]: the candidate's with the parent, and with the child that the network predicts."""
         if self.recipe.input == "colour":
-            return -(parents - children).flatten(1).norm(dim=1)
-        predicted = self._transform(parents)
-        if self.network:
-            predicted = self.network(predicted)
-        a, b = (
-            mk.reference.normalize(x.transpose(0, 1).flatten(1))
-            .unflatten(0, parents.shape[:2])
-            .mean(1)
-            for x in (predicted, self._transform(children))
-        )
-        return (a * b).sum(1)
+            return -(parents - children).flatten(1).norm(dim=1).expand(2, -1)
+        a, b, views = self._transform(parents), self._transform(children), parents.shape[1]
+        plain = cosine(a, b, views)
+        return torch.stack([plain, cosine(self.network(a), b, views) if self.network else plain])
 
     def tensors(self) -> dict[str, Tensor]:
         whitening = {} if self.whitening is None else {"whitening": self.whitening}
@@ -90,6 +76,25 @@ class Scorer:
         )
 
 
-def _by_patch(features: Tensor) -> Tensor:
+def by_patch(features: Tensor) -> Tensor:
     """[N, views, patches, width] -> [patches, N·views, width]."""
     return features.flatten(0, 1).transpose(0, 1)
+
+
+def unit_faces(x: Tensor) -> Tensor:
+    """[patches, N, width] -> [N, patches·width], of length 1."""
+    return mk.reference.normalize(x.transpose(0, 1).flatten(1))
+
+
+def cosine(a: Tensor, b: Tensor, views: int) -> Tensor:
+    """[patches, N·views, width] -> [N], the mean over each view of one with each of the other."""
+    a, b = (unit_faces(x).unflatten(0, (-1, views)).mean(1) for x in (a, b))
+    return (a * b).sum(1)
+
+
+def whitening_of(x: Tensor, floor: float) -> Tensor:
+    """[patches, N, width] -> [patches, width, width]. The floor keeps directions that hold only
+    noise from being blown up."""
+    variances, directions = torch.linalg.eigh(x.mT @ x / x.shape[1])
+    floored = variances + floor * variances.mean(1, keepdim=True) + 1e-9
+    return directions * floored.rsqrt()[:, None]
