@@ -20,7 +20,7 @@ import mlff
 from mlff.data.augment import Augmentation
 from mlff.data.faces import Arrays
 from mlff.data.loading import Loader
-from mlff.evaluation.closed_set import closed_set
+from mlff.evaluation.closed_set import ClosedSet
 from mlff.files import replacing
 
 from .report import markdown
@@ -115,7 +115,7 @@ def measure(run, options):
     model = mlff.load(folder)
     number = {name: index for index, name in enumerate(model.people)}
     labels = torch.tensor([number.get(name, -1) for name in test.people])[test.labels]
-    result = closed_set(model, model.features(test.photos(), aligned=True)[0], labels)
+    result = ClosedSet.of(model, model.features(test.photos(), aligned=True)[0], labels)
     return result | {"tested": len(test)}
 
 

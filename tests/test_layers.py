@@ -15,7 +15,7 @@ LAYERS = [
     {"models"},
     {"faces"},
     {"data"},
-    {"cores", "devices", "files", "hub", "process", "results", "validation"},
+    {"cores", "devices", "files", "hub", "process", "results", "text", "validation"},
     {"errors"},
 ]
 

@@ -12,8 +12,8 @@ from typing import NoReturn
 
 from ..errors import MlffError
 from ..process import whole_program
+from ..text import printable
 from . import evaluation, kinship, people, recognition, training
-from .common import printable
 
 
 class Parser(argparse.ArgumentParser):
@@ -21,8 +21,17 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {printable(message)} (see --help)\n")
 
 
+class _Version(argparse.Action):
+    """argparse's own would need the version, which is slow to look up, for every command."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print("mlff", sys.modules["mlff"].__version__)
+        parser.exit()
+
+
 def build_parser() -> Parser:
     parser = Parser(prog="mlff", description="Face recognition by multi-layer feature fusion.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for group in training, evaluation, recognition, people, kinship:
         group.add_commands(commands)
@@ -35,9 +44,9 @@ class _Messages(logging.Handler):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = build_parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    options = build_parser().parse_args(arguments)
     leads = os.environ.get("RANK", "0") == "0"
     log = logging.getLogger("mlff")
     log.handlers = [_Messages()]

@@ -1,7 +1,7 @@
 """What the commands share."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,18 +15,6 @@ class Outcome:
     figures: dict[str, Any]  # printed with --json
     lines: list[str]  # printed without it
     status: int = 0
-
-
-def printable(text: str) -> str:
-    """Names come from files, and must not be able to steer the terminal."""
-    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
-
-
-def table(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    ]
 
 
 def add_command(commands: Any, name: str, run: Callable[[Namespace], Outcome]) -> ArgumentParser:

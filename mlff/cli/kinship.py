@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import MlffError
-from .common import Outcome, add_command, add_detector, table
+from ..text import table
+from .common import Outcome, add_command, add_detector
 
 DATA_HELP = "KinFaceW-I, KinFaceW-II, UB KinFace, or a CSV file of parent and child paths"
 

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..text import table
 from .common import (
     Outcome,
     add_command,
@@ -12,7 +13,6 @@ from .common import (
     add_threshold,
     labelled,
     load_model,
-    table,
 )
 
 if TYPE_CHECKING:

@@ -4,9 +4,10 @@ from argparse import SUPPRESS, BooleanOptionalAction, Namespace
 from dataclasses import fields
 from typing import Any
 
+from ..text import percentages
 from ..training.settings import Settings
 from ..validation import base_type
-from .common import Outcome, add_alignment, add_command, table
+from .common import Outcome, add_alignment, add_command
 
 DATA_HELP = "a folder with a sub-folder for each person, a list of paths and labels, or RecordIO"
 
@@ -37,10 +38,6 @@ def add_commands(commands: Any) -> None:
         flag = f"--{setting.name.replace('_', '-')}"
         text = f"{setting.metadata['help']}; default: {default}"
         parser.add_argument(flag, default=SUPPRESS, help=text, **parsing)
-
-
-def _accuracies(by_feature: dict[str, float]) -> list[str]:
-    return table([(name, f"{accuracy:.2%}") for name, accuracy in by_feature.items()])
 
 
 def demo(options: Namespace) -> Outcome:
@@ -77,6 +74,6 @@ def train(options: Namespace) -> Outcome:
     if result.by_feature:
         lines += [
             f"Accuracy on {result.held_out_photos} held-out photos:",
-            *_accuracies(result.by_feature),
+            *percentages(result.by_feature),
         ]
     return Outcome(result, lines)

@@ -1,6 +1,8 @@
 """Pairs of photos for verification, and drawing them from labelled photos."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,14 @@ class Pairs:
     people: list[str] | None  # each image's; None where the file names nobody
     groups: list[str] | None = None  # each pair's, which is empty for a pair that has none
     fold_names: list[str] | None = None  # what the file calls each fold, if it has such a column
+
+    def without(self, images: Iterable[int]) -> "Pairs":
+        """The pairs that have none of these images, with the other images numbered anew."""
+        usable = ~np.isin(np.arange(len(self.images)), list(images))
+        kept, place = usable[self.first] & usable[self.second], np.cumsum(usable) - 1
+        first, second = place[self.first[kept]], place[self.second[kept]]
+        rest = list(compress(self.images, usable))
+        return Pairs(rest, first, second, self.same[kept], self.folds[kept], None)
 
 
 def group_of_pair(first: str, second: str) -> str:

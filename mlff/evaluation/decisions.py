@@ -6,16 +6,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-import mlff_kernels as mk
-
 from ..data.faces import Faces, Indices, Photo
 from ..data.pairs import Pairs
 from ..errors import ImageError, NoFaceError, PoorFaceError
 from ..models.embedder import Failures, image_name
 from ..models.model import FaceModel
-from .closed_set import DECISION_FUSION
 from .metrics import Scores
-from .results import ClosedSet
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,16 +80,16 @@ def decide_pairs(
 
 def decide_photos(
     model: FaceModel,
-    result: ClosedSet,
     features: Tensor,
     faces: Faces,
     classes: Indices,
     tested: Indices,
     failures: Failures,
 ) -> list[PhotoDecision]:
-    """For the `tested` photos, whose `features` gave the `result`, and for the `failures` of the
-    model's people. `classes` has the model's class for each of the `faces`, or -1."""
-    scores, named = _name(model, result, features)
+    """For the `tested` photos, which have these `features`, and for the `failures` of the model's
+    people. `classes` has the model's class for each of the `faces`, or -1."""
+    weight = model.class_weight.to(features.device)
+    scores, named = (x[:, 0].tolist() for x in model.network.top_classes(features, 1, weight))
     photos, groups = list(faces.photos()), faces.groups() or [""] * len(faces)
     examples = {int(classes[at]): x for at, x in enumerate(photos) if at not in failures}
     decisions = {
@@ -112,16 +108,3 @@ def decide_photos(
             correct=bool(best == classes[at]),
         )
     return [decisions[at] for at in sorted(decisions)]
-
-
-def _name(model: FaceModel, result: ClosedSet, features: Tensor) -> tuple[list[float], list[int]]:
-    """Each photo's best score and class, by the classifier that gave the result its headline."""
-    network, center = model.network, None
-    headline = [name for name, x in result.by_feature.items() if x == result.accuracy][-1]
-    if headline == DECISION_FUSION:
-        center = network.decision_center
-    else:
-        features = features[:, network.feature_names.index(headline)]
-    weight = model.class_weight.to(features.device)
-    scores, best = mk.top_classes(features, weight, decision_center=center)
-    return scores[:, 0].tolist(), best[:, 0].tolist()

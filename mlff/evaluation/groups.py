@@ -4,11 +4,29 @@ from collections import defaultdict
 from typing import TypeVar
 
 from ..data.pairs import MIXED
+from ..results import Result
+from ..text import percent, printable, table
 from .decisions import PairDecision, PhotoDecision
-from .results import PairGroup, PhotoGroup
 
 NO_GROUP = "(no group)"
 Decision = TypeVar("Decision", PairDecision, PhotoDecision)
+
+
+class PhotoGroup(Result):
+    photos: int
+    accuracy: float
+
+
+class PairGroup(Result):
+    """At the thresholds that all groups share. A rate is None if it has no pairs."""
+
+    pairs: int
+    accuracy: float  # refused pairs count as errors
+    false_accept_rate: float | None  # of the `different_pairs`
+    false_reject_rate: float | None  # of the `same_pairs`
+    same_pairs: int
+    different_pairs: int
+    refused_pairs: int  # these three counts add up to `pairs`
 
 
 def _by_group(decisions: list[Decision]) -> dict[str, list[Decision]]:
@@ -47,3 +65,18 @@ def photo_groups(decisions: list[PhotoDecision]) -> dict[str, PhotoGroup]:
         name: PhotoGroup(photos=len(own), accuracy=sum(bool(x.correct) for x in own) / len(own))
         for name, own in _by_group(decisions).items()
     }
+
+
+def photo_group_lines(groups: dict[str, PhotoGroup]) -> list[str]:
+    rows = [(printable(name), str(x.photos), percent(x.accuracy)) for name, x in groups.items()]
+    return ["By group:", *table([("", "photos", "accuracy"), *rows])]
+
+
+def pair_group_lines(groups: dict[str, PairGroup]) -> list[str]:
+    rows = [["", "pairs", "accuracy", "false accepts", "false rejects", "refused"]]
+    for name, x in groups.items():
+        accepts = f"{percent(x.false_accept_rate)} of {x.different_pairs}"
+        rejects = f"{percent(x.false_reject_rate)} of {x.same_pairs}"
+        accuracy, refused = percent(x.accuracy), str(x.refused_pairs)
+        rows.append([printable(name), str(x.pairs), accuracy, accepts, rejects, refused])
+    return ["By group, at the thresholds that all share:", *table(rows)]

@@ -1,4 +1,4 @@
-"""Verification and identification figures, from scores alone."""
+"""Verification figures, from scores alone."""
 
 from typing import Any
 
@@ -7,11 +7,20 @@ from numpy.typing import NDArray
 
 from ..data.faces import Indices
 from ..errors import MlffError, require
-from .results import Identification, PairFigures
+from ..results import Result
 
 Scores = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
 RATES = 1e-1, 1e-2, 1e-3, 1e-4
+
+
+class PairFigures(Result):
+    accuracy: float
+    standard_error: float
+    thresholds: list[float]  # one for each fold
+    auc: float
+    eer: float
+    tar_at_far: dict[str, float]
 
 
 def roc(scores: Scores, same: Flags) -> tuple[Scores, Scores, Scores]:
@@ -50,30 +59,9 @@ def verification(scores: Scores, same: Flags, folds: Indices) -> PairFigures:
         thresholds=thresholds,
         auc=float(require("sklearn.metrics", "eval").auc(far, tar)),
         eer=float(np.interp(0, far + tar - 1, far)),
-        tar_at_far={f"{x:g}": float(tar[far <= x].max()) for x in _measurable((~same).sum())},
+        tar_at_far={f"{x:g}": float(tar[far <= x].max()) for x in measurable_rates((~same).sum())},
     )
 
 
-def identification(
-    best: Scores, ranks: Indices, stranger_best: Scores, gallery: int
-) -> Identification:
-    """`best` and `ranks`: each enrolled probe's top score, and its own person's place from 1.
-
-    A probe is detected and identified if it has rank 1 and scores above the threshold at which
-    the given share of strangers would raise an alarm.
-    """
-    alarms = np.sort(stranger_best)[::-1]
-    return Identification(
-        gallery=gallery,
-        probes=len(best),
-        strangers=len(alarms),
-        rank={str(k): float(np.mean(ranks <= k)) for k in (1, 5, 10)},
-        dir_at_far={
-            f"{x:g}": float(np.mean((ranks == 1) & (best > alarms[int(x * len(alarms))])))
-            for x in _measurable(len(alarms))
-        },
-    )
-
-
-def _measurable(negatives: int) -> list[float]:
+def measurable_rates(negatives: int) -> list[float]:
     return [rate for rate in RATES if rate * negatives >= 1]

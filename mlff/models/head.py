@@ -169,12 +169,19 @@ class FusionHead(nn.Module):
         losses = [mk.margin_loss(x, weight, labels, **options) for x in features.unbind(1)]
         return sum(losses[1:], losses[0])
 
-    def classify(self, features: Tensor, class_weight: Tensor | None = None) -> Tensor:
-        """The best class [B]: by decision fusion or, without it, by the last feature."""
+    def top_classes(
+        self, features: Tensor, k: int = 1, class_weight: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The k best classes' scores and numbers, each [B, k]: by decision fusion or, without it,
+        by the last feature."""
         weight = self._classes(class_weight)
         if self.has_decision_fusion:
-            return mk.top_classes(features, weight, decision_center=self.decision_center)[1][:, 0]
-        return mk.top_classes(features[:, -1], weight)[1][:, 0]
+            return mk.top_classes(features, weight, k, decision_center=self.decision_center)
+        return mk.top_classes(features[:, -1], weight, k)
+
+    def classify(self, features: Tensor, class_weight: Tensor | None = None) -> Tensor:
+        """The best class [B]."""
+        return self.top_classes(features, 1, class_weight)[1][:, 0]
 
     def weights(self, features: Tensor) -> Tensor:
         """Equation 7: [B, len(feature_names)]."""

@@ -9,8 +9,7 @@ from torch import Tensor
 from ..data.content import Digests
 from ..data.faces import Faces
 from ..data.loading import Loader
-from ..evaluation.closed_set import closed_set
-from ..evaluation.results import ClosedSet
+from ..evaluation.closed_set import ClosedSet
 from ..faces.survey import has_foreign_crops
 from ..models.model import FaceModel
 from . import checkpoints
@@ -62,4 +61,4 @@ def held_out_accuracy(model: FaceModel, loader: Loader, held_out: Faces) -> Clos
     if not len(held_out):
         return None
     features, labels = _features(model, loader, held_out)
-    return closed_set(model, features, labels) if len(labels) else None
+    return ClosedSet.of(model, features, labels) if len(labels) else None

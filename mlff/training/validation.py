@@ -107,12 +107,11 @@ class Validation:
         if not self._reported:
             report_failures(failures, len(images))
             self._reported = True
-        usable = ~np.isin(np.arange(len(images)), list(failures))
         if isinstance(data, Faces):
-            return true_accept_rate(templates, data.labels[usable])
-        kept, place = usable[data.first] & usable[data.second], np.cumsum(usable) - 1
-        scores = (templates[place[data.first[kept]]] * templates[place[data.second[kept]]]).sum(1)
-        return metrics.verification(scores, data.same[kept], data.folds[kept]).accuracy
+            return true_accept_rate(templates, np.delete(data.labels, list(failures)))
+        pairs = data.without(failures)
+        scores = (templates[pairs.first] * templates[pairs.second]).sum(1)
+        return metrics.verification(scores, pairs.same, pairs.folds).accuracy
 
     def history(self) -> list[dict[str, Any]]:
         """A row for each validation so far: its epoch, step and score."""

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import mlff
 from mlff.data.pairs import draw_pairs
-from mlff.evaluation import metrics, open_set
+from mlff.evaluation import metrics
+from mlff.evaluation.identification import Identification
 
 pytest.importorskip("sklearn")
 
@@ -48,7 +49,7 @@ def test_identification():
     # People 0 and 2 are enrolled, at 0° and 90°. Person 0's second probe is nearer to person 2.
     degrees = torch.tensor([0.0, 5, 60, *[20] * 2, *[200] * 8, 90, 125])
     labels = np.array([0, 0, 0, *[1] * 10, 2, 2])
-    result = open_set.identification(
+    result = Identification.of(
         torch.stack([degrees.deg2rad().cos(), degrees.deg2rad().sin()], 1), labels
     )
     assert (result["gallery"], result["probes"], result["strangers"]) == (2, 3, 10)
