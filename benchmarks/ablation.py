@@ -35,7 +35,7 @@ def split(lfw, part="Test"):
     faces = mlff.open_faces(lfw / "faces")
     regulars = faces.take(np.bincount(faces.labels)[faces.labels] >= LEAST_PHOTOS).compact()
     others = keep_people(faces, lfw / f"peopleDev{part}.txt")
-    return regulars, others.take(~others.shows(regulars.people)).compact()
+    return regulars, others.take(~others.is_of(regulars.people)).compact()
 
 
 def unseen_rates(model, unseen):

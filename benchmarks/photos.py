@@ -95,7 +95,7 @@ def people_of(data, part):
 
 def thresholds(data, system):
     faces = mlff.open_faces(data / "lfw/faces")
-    mlff.calibrate(system.model, faces.take(faces.shows(people_of(data, "Train"))).compact())
+    mlff.calibrate(system.model, faces.take(faces.is_of(people_of(data, "Train"))).compact())
     fitted = system.model.calibration
     table = {f"{1e-3 / n:g}": round(fitted.threshold(n), 4) for n in (1, 10, 100, 1000)}
     return table | {"lowest measured": fitted.lowest_measured, "pairs": fitted.pairs}

@@ -33,7 +33,17 @@ COMBINED_TERMS = "m1", "m2", "m3"
 
 
 class SubspaceFusion(nn.Module):
-    """Fuses levels [..., n, dim] into [..., dim] through `subspaces` learned subspaces."""
+    """`subspace_fuse` with its parameters: `weight` [dim, dim] and `centers` [k, dim / k].
+
+    Args:
+        dim: the width of each level, and of the result.
+        subspaces: k, a divisor of `dim`.
+        backend: "auto", or one of `available_backends(device)`.
+
+    Example:
+        >>> SubspaceFusion(64)(torch.randn(8, 4, 64)).shape
+        torch.Size([8, 64])
+    """
 
     def __init__(
         self,
@@ -64,6 +74,7 @@ class SubspaceFusion(nn.Module):
         nn.init.normal_(self.centers, std=0.1)
 
     def forward(self, features: Tensor | Sequence[Tensor]) -> Tensor:
+        """Levels [..., n, dim], or a list of n tensors [..., dim] -> [..., dim]."""
         return subspace_fuse(features, self.weight, self.centers, backend=self.backend)
 
     def extra_repr(self) -> str:
@@ -162,7 +173,17 @@ class MarginLoss(nn.Module):
         margin: Term | Sequence[Term] | None = None,
         process_sizes: Sizes | None = None,
     ) -> Tensor:
-        """The loss of features [B, dim]. A `scale` or `margin` serves for this call only."""
+        """The loss of a batch.
+
+        Args:
+            features: [B, dim].
+            labels: [B], integers.
+            scale, margin: values for this call only.
+            process_sizes: as in `margin_loss`.
+
+        Returns:
+            A scalar, or [B] with `reduction="none"`.
+        """
         self._check_width(features)
         options = self._options(scale, margin)
         if self.kind == "adaface":

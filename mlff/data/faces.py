@@ -165,7 +165,7 @@ class Faces:
         present, labels = np.unique(self.labels, return_inverse=True)
         return replace(self, labels=labels, people=[self.people[label] for label in present])
 
-    def shows(self, names: Collection[str]) -> NDArray[np.bool_]:
+    def is_of(self, names: Collection[str]) -> NDArray[np.bool_]:
         """Whether each photo is of one of these people."""
         wanted = set(names)
         return np.array([person in wanted for person in self.people], bool)[self.labels]

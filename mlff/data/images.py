@@ -44,9 +44,17 @@ def _decoding(name: str) -> Iterator[None]:
 
 
 def read_image(source: StrPath | bytes, *, name: str = "image bytes") -> Pixels:
-    """uint8 [H, W, 3], RGB and upright, from a file or its bytes. Errors call the bytes `name`.
+    """Reads a picture as a viewer shows it.
 
-    Pillow refuses an image of more than 179 million pixels before it decodes any.
+    Args:
+        source: a file, or its bytes.
+        name: what errors call the bytes.
+
+    Returns:
+        uint8 [H, W, 3], RGB and upright.
+
+    Raises:
+        ImageError: it is damaged, in no known format, or has more than 179 million pixels.
     """
     file = io.BytesIO(source) if isinstance(source, bytes) else Path(source)
     with (

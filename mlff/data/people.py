@@ -51,7 +51,7 @@ def keep_people(faces: Faces, file: StrPath) -> Faces:
             raise row.error(EXPECTED)
         names.append(name)
     wanted = Roster(names)
-    return faces.take(faces.shows([x for x in faces.people if wanted.find(x)])).compact()
+    return faces.take(faces.is_of([x for x in faces.people if wanted.find(x)])).compact()
 
 
 def _remove_counts(rows: list[Row]) -> bool:

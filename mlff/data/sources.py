@@ -11,8 +11,17 @@ from .recordio import open_recordio
 
 
 def open_faces(source: StrPath, *, label_column: str | int | None = None) -> Faces:
-    """Reads no photo of a folder or a list. `label_column` is the title, or the number from 1, of
-    a list's column of people, for a list in which that is ambiguous."""
+    """Opens a data set, without reading the photos of a folder or a list.
+
+    Args:
+        source: a folder with a sub-folder for each person, a list of paths and labels, or RecordIO.
+        label_column: the title, or the number from 1, of a list's column of people. It is needed
+            only where that is ambiguous.
+
+    Returns:
+        The photos with their `labels` [N], which number the `people`. `train`, `evaluate` and
+        `calibrate` take it in place of a path.
+    """
     return open_as_spelled(source, label_column).merge_spellings()
 
 

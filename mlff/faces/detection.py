@@ -233,8 +233,8 @@ class Detector:
             looks.append(face := seen)
             if abs(face.lean) < SETTLED:
                 break
-        least = max(x.score for x in looks) - SCORE_NOISE
-        return next(x for x in reversed(looks) if x.score >= least)
+        min_score = max(x.score for x in looks) - SCORE_NOISE
+        return next(x for x in reversed(looks) if x.score >= min_score)
 
     def _again(self, pixels: Pixels, face: Detection, tilt: float) -> Detection | None:
         a = cmath.rect(VIEW_FACE / face.size, -tilt)

@@ -24,6 +24,8 @@ KIND = "kinship model"
 
 @dataclass(frozen=True)
 class Resemblance:
+    """What `KinshipModel.verify` finds."""
+
     score: float
     threshold: float
     kin: bool  # which side of the threshold; this proves no parentage
@@ -32,6 +34,8 @@ class Resemblance:
 
 @dataclass(frozen=True)
 class KinshipModel:
+    """Scores how much a parent and a child resemble each other."""
+
     scorer: Scorer | LevelScorer
     style: str  # of its crops
     threshold: float
@@ -46,6 +50,16 @@ class KinshipModel:
         face_model: Embedder | None = None,
         detector: StrPath | None = None,
     ) -> Resemblance:
+        """Scores one pair.
+
+        Args:
+            parent, child: the images.
+            face_model: the one that this model was trained with, if there was one.
+            detector: YuNet's ONNX file, for photos that are not crops.
+
+        Returns:
+            The `score`, and on which side of the `threshold` it lies.
+        """
         if self.face_model and (face_model is None or face_model.fingerprint() != self.face_model):
             raise MlffError(
                 "this model needs the face model that it was trained with: use --face-model"
@@ -58,6 +72,7 @@ class KinshipModel:
         return Resemblance(score, self.threshold, score > self.threshold, self.accuracy)
 
     def save(self, path: StrPath) -> None:
+        """It replaces a kinship model that is there, and no other file."""
         info = {name: value for name, value in vars(self).items() if name != "scorer"}
         save_tensors(
             path, KIND, info | {"recipe": asdict(self.scorer.recipe)}, self.scorer.tensors()
@@ -65,6 +80,7 @@ class KinshipModel:
 
 
 def load(path: StrPath) -> KinshipModel:
+    """Opens a file that `KinshipModel.save` wrote. No code from it is run."""
     with open_tensors(path, KIND) as stored:
         recipe = Recipe(**stored.info.pop("recipe"))
         return KinshipModel(scorer_for(recipe).from_tensors(recipe, stored.tensors), **stored.info)
@@ -79,7 +95,19 @@ def train(
     detector: StrPath | None = None,
     seed: int = 0,
 ) -> KinshipModel:
-    """One network for all relations. Out-of-fold scores choose its settings and threshold."""
+    """Fits one model to all relations. Out-of-fold scores choose its settings and threshold.
+
+    Args:
+        data: KinFaceW-I, KinFaceW-II, UB KinFace, or a list of parent and child paths.
+        method: a name in `RECIPES`.
+        input: "pixels", "hog" or "mlff"; by default the method's own, or "mlff" with a face model.
+        face_model: what `mlff.load` gives, to score its levels.
+        detector: YuNet's ONNX file, for photos that are not crops.
+        seed: for the folds and the pairs of strangers, where the data has none.
+
+    Returns:
+        The model, with its cross-validated `accuracy`.
+    """
     recipe = replace(recipe_for(method, input, face_model), pooled=True)
     with sharing_cores() as share_cores:
         pairs = open_pairs(data, Detector(detector), grey_ub=face_model is None, seed=seed)

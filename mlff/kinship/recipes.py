@@ -11,6 +11,8 @@ FLOORS = 0.3, 3.0
 
 @dataclass(frozen=True)
 class Recipe:
+    """One way of scoring a pair: its input, and the network on it."""
+
     input: str = "hog"
     network: bool = True  # without it, the parent's own features are the prediction
     centres: int = 64  # Gaussian units for each patch

@@ -166,7 +166,21 @@ def evaluate(
     seed: int = 0,
     plots: StrPath | None = None,
 ) -> KinshipEvaluation:
-    """Each method's accuracy by relation."""
+    """Cross-validates in five folds.
+
+    Args:
+        data: KinFaceW-I, KinFaceW-II, UB KinFace, or a list of parent and child paths.
+        methods: names in `RECIPES`.
+        input: "pixels", "hog" or "mlff"; by default the method's own, or "mlff" with a face model.
+        face_model: what `mlff.load` gives, to score its levels.
+        normalise_colour: remove each image's overall colour first.
+        detector: YuNet's ONNX file, for photos that are not crops.
+        seed: for the folds and the pairs of strangers, where the data has none.
+        plots: a folder for each relation's ROC.
+
+    Returns:
+        The first method's `accuracy` and its figures `by_relation`, and all the `methods`' too.
+    """
     if plots:
         prepare_plots(plots, "roc")
     recipes = {name: recipe_for(name, input, face_model) for name in methods}

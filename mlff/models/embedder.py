@@ -40,6 +40,8 @@ Precision = Literal["auto", "float32"]
 
 @dataclass(frozen=True, eq=False)
 class Face:
+    """One face in an image, as `Embedder.faces` finds it."""
+
     box: Box  # left, top, right and bottom, in the upright image's pixels
     landmarks: Points = field(repr=False)  # [5, 2]: the eyes, the nose and the mouth's corners
     score: float  # the detector's, from 0 to 1; 1 for an image that was taken whole
@@ -93,7 +95,10 @@ def image_name(image: Any, position: int) -> str:
 
 
 class Embedder(ABC):
-    """Images are paths, bytes, PIL images, or uint8 RGB arrays or tensors.
+    """A face model of any kind, as `mlff.load` gives it.
+
+    Images are paths, bytes, PIL images, or uint8 RGB arrays or tensors. An image's subject is its
+    most prominent face.
 
     A model of aligned crops finds and aligns the faces in each image, except in one of 112 × 112
     pixels that looks like a crop. `aligned=True` says instead that all are crops, to be embedded
@@ -113,11 +118,13 @@ class Embedder(ABC):
 
     @property
     @abstractmethod
-    def device(self) -> torch.device: ...
+    def device(self) -> torch.device:
+        """Where the network runs."""
 
     @property
     @abstractmethod
-    def framing(self) -> Framing: ...
+    def framing(self) -> Framing:
+        """The size of the crops that the network takes, and where the face lies in them."""
 
     @property
     @abstractmethod
@@ -143,9 +150,11 @@ class Embedder(ABC):
 
     @property
     def template_size(self) -> int:
+        """D, the length of a template."""
         return self.feature_shape[0] * self.feature_shape[1]
 
     def templates(self, features: Tensor, unit: bool = True) -> Tensor:
+        """Templates [N, D], from features [N, *feature_shape]. `unit` is as in `embed`."""
         return mk.reference.normalize(features[:, 0]) if unit else features[:, 0]
 
     def scorings(self, features: Tensor) -> dict[str, Tensor]:
@@ -153,17 +162,29 @@ class Embedder(ABC):
         return {"embedding": self.templates(features)}
 
     def embed(self, images: Any, *, aligned: bool | None = None, unit: bool = True) -> Templates:
-        """Each image's subject as float32 [N, D]; the dot product of two is their similarity.
-        Raises if any image fails.
+        """The template of each image's subject. The dot product of two is their similarity.
 
-        With `unit=False` they are not scaled to length 1: the dot product is equation 8 as the
-        paper has it, and a pretrained model gives its makers' embedding.
+        Args:
+            images: one image, or N of them.
+            aligned: whether the images are five-point crops; by default, each is looked at.
+            unit: whether to scale templates to length 1. Without it, the dot product is equation 8
+                as the paper has it, and a pretrained model gives its makers' embedding.
+
+        Returns:
+            float32 [N, D].
+
+        Raises:
+            ImageError: an image cannot be read, or has no face that can be judged.
         """
         batches = self._batches(images, aligned, strict=True)
         return torch.cat([self.templates(x.features, unit).cpu() for x in batches]).numpy()
 
     def embed_each(self, images: Any, *, aligned: bool | None = None) -> tuple[Templates, Failures]:
-        """The templates of the images that can be used, and the others' errors by position."""
+        """As `embed`, but an image that cannot be used does not stop the others.
+
+        Returns:
+            The templates [usable, D] in order, and the other images' errors by position.
+        """
         features, failures = self.features(images, aligned=aligned)
         return self.templates(features).cpu().numpy(), failures
 
@@ -193,8 +214,16 @@ class Embedder(ABC):
         )
 
     def faces(self, image: Any, *, aligned: bool | None = None) -> list[Face]:
-        """Every face in one image, the subject first; none if it has none. Those that are too poor
-        to judge have a `refusal`."""
+        """Every face in one image.
+
+        Args:
+            image: one image.
+            aligned: whether it is a five-point crop; by default, it is looked at.
+
+        Returns:
+            The faces, the subject first; an empty list if there is none. Those that are too poor
+            to judge have a `refusal`.
+        """
         found, failures = self.faces_of_each([image], aligned=aligned)
         if failures and not isinstance(failures[0], NoFaceError):
             raise failures[0]

@@ -138,6 +138,7 @@ class FusionHead(nn.Module):
 
     @property
     def template_size(self) -> int:
+        """The length of a template."""
         return self.dim * (len(self.feature_names) if self.template == "equation-8" else 1)
 
     def forward(self, levels: Sequence[Tensor]) -> Tensor:
@@ -162,7 +163,17 @@ class FusionHead(nn.Module):
     def loss(
         self, features: Tensor, labels: Tensor, class_weight: Tensor | None = None, **options: Any
     ) -> Tensor:
-        """Equation 13, for int64 labels [B], with the options of `mlff_kernels.mlff_loss`."""
+        """Equation 13: the margin loss of each feature, and of their decision fusion.
+
+        Args:
+            features: [B, len(feature_names), dim], as this module gives them.
+            labels: [B], integers.
+            class_weight: [classes, dim], in place of the head's own.
+            **options: those of `mlff_kernels.mlff_loss`, such as `scale` and `margin`.
+
+        Returns:
+            A scalar, or [B] with `reduction="none"`.
+        """
         weight = self._classes(class_weight)
         if self.has_decision_fusion:
             return mk.mlff_loss(features, self.decision_center, weight, labels, **options)

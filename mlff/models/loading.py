@@ -63,6 +63,9 @@ def load(
         detector: YuNet's ONNX file; by default MLFF_DETECTOR, or else a download.
         mirror: whether to average each image with its mirror image; by default, as the model does.
         precision: "auto" takes bfloat16 where the hardware has it and the templates agree.
+
+    Returns:
+        The model. For a run, it is a `FaceModel`.
     """
     if precision not in get_args(Precision):
         raise MlffError(f"precision: got {precision!r}, expected auto or float32")

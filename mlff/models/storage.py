@@ -2,6 +2,7 @@
 describes them."""
 
 import json
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from ..errors import MlffError
 from ..files import StrPath, check_replaceable, replacing, utf8_name
 
 VERSION = 2
+CAN_REPLACE_MAPPED = sys.platform != "win32"  # safetensors maps the files that it reads
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,8 @@ def reporting_damage(path: StrPath, kind: str) -> Iterator[None]:
 def read_safetensors(path: StrPath) -> tuple[dict[str, str], dict[str, Tensor]]:
     with utf8_name(path) as name, safe_open(name, "pt") as file:
         keys = file.keys()
-        return file.metadata() or {}, {key: file.get_tensor(key) for key in keys}
+        copy = not CAN_REPLACE_MAPPED
+        return file.metadata() or {}, {x: file.get_tensor(x).to("cpu", copy=copy) for x in keys}
 
 
 @contextmanager

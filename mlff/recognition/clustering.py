@@ -25,8 +25,10 @@ def cluster(
     """Every face in the images, sorted by person.
 
     Args:
+        model: what `mlff.load` gives.
         images: as for `model.embed`, or folders, whose images are taken in order of their paths.
         threshold: the mean similarity above which groups merge; by default, from the model's own.
+        aligned: whether the images are five-point crops; by default, each is looked at.
 
     Returns:
         A list of faces for each person, the longest first. A face's `image` is its photo's
@@ -61,7 +63,7 @@ def cluster_each(
     model: Embedder, images: Any, threshold: float | None, aligned: bool | None
 ) -> tuple[list[list[Face]], Failures]:
     """With the errors, by position, of the images that gave no face to sort."""
-    least = merging_threshold(model, threshold)
+    merging = merging_threshold(model, threshold)
     require("sklearn", "align")  # before the photos are embedded, which takes long
     found, failures = model.faces_of_each(images, aligned=aligned)
     faces = [face for face in found if not face.refusal]
@@ -72,10 +74,10 @@ def cluster_each(
     slack = np.zeros(len(faces))
     if threshold is None and (calibration := model.calibration):
         raised = [calibration.threshold(STRICTNESS, face.quality) for face in faces]
-        slack = np.sqrt(np.array(raised) - least)  # the product of two is the rise for their pair
+        slack = np.sqrt(np.array(raised) - merging)  # the product of two is the rise for their pair
     people: dict[int, list[Face]] = {}
     for label, face in zip(
-        group(np.stack([x.template for x in faces]), slack, least), faces, strict=True
+        group(np.stack([x.template for x in faces]), slack, merging), faces, strict=True
     ):
         people.setdefault(label, []).append(face)
     return sorted(people.values(), key=len, reverse=True), failures

@@ -53,13 +53,13 @@ def _drawable(text: str) -> str:
 
 def draw(photo: StrPath, identities: Iterable[Identity], target: Path) -> None:
     image = Image.fromarray(read_image(photo))
-    pen, least = ImageDraw.Draw(image), max(12, max(image.size) // 80)
+    pen, min_size = ImageDraw.Draw(image), max(12, max(image.size) // 80)
     for identity in identities:
         if identity.face is None:
             continue
         label = _drawable(identity.label)
         left, top, right, bottom = identity.face.box
-        colour, size = NAMED if identity.person else UNKNOWN, max(least, (right - left) // 7)
+        colour, size = NAMED if identity.person else UNKNOWN, max(min_size, (right - left) // 7)
         pen.rectangle((left, top, right, bottom), outline=colour, width=int(size // 6))
         font = ImageFont.load_default(size)
         x = max(0, min(left, image.width - pen.textlength(label, font)))

@@ -30,8 +30,8 @@ def choose_faces(
             return False
         scores = known @ face.template
         scores[rows.get(face, [])] = -1
-        least = calibration.threshold(comparisons, face.quality) if calibration else typical()
-        return least is not None and scores.max() > least
+        threshold = calibration.threshold(comparisons, face.quality) if calibration else typical()
+        return threshold is not None and scores.max() > threshold
 
     def choose(faces: list[Face]) -> Face | ImageError:
         subject, rivals = faces[0], sum(face.rival for face in faces)

@@ -11,7 +11,7 @@ import torch
 
 from ..errors import MlffError, require
 from ..files import StrPath, check_replaceable, replacing, utf8_name
-from ..models.embedder import Embedder
+from ..models.embedder import Embedder, check_model
 from ..models.pretrained.onnx import EXPORT_KEYS, EXPORT_VERSION
 from ..process import NO_TELEMETRY, environment_variable, only_errors_from
 from ..results import Result
@@ -33,8 +33,18 @@ def _is_ours(path: Path) -> bool:
 
 
 def export_onnx(model: Embedder, path: StrPath) -> Exported:
-    """From uint8 RGB [N, S, S, 3] to float32 [N, D]. The file is kept only if ONNX Runtime agrees
-    with PyTorch on batches of 1, 2 and 7. It replaces an earlier export, and no other file."""
+    """Writes a model as one ONNX file, from uint8 RGB [N, S, S, 3] to float32 templates [N, D].
+
+    The file is kept only if ONNX Runtime agrees with PyTorch on batches of 1, 2 and 7.
+
+    Args:
+        model: what `mlff.load` gives.
+        path: the file. An earlier export is replaced, and no other file.
+
+    Returns:
+        The `size` S, the threshold, and the `largest_error` that the check found.
+    """
+    check_model(model)
     with environment_variable(*NO_TELEMETRY):
         return _export(model, path)
 

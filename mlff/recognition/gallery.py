@@ -54,7 +54,17 @@ def check_person(name: str) -> None:
 
 
 class Gallery:
-    """The file is made at the first enrolment. Listing and removing people need no `model`."""
+    """Enrolled people's templates, in one SQLite file.
+
+    Args:
+        path: the file, which is made at the first enrolment. It serves only the model that made it.
+        model: what `mlff.load` gives. Listing and removing people need none.
+
+    Example:
+        gallery = Gallery("people.db", model)
+        gallery.enroll("Ada", ["ada1.jpg", "ada2.jpg"])
+        gallery.identify("new.jpg")[0].person
+    """
 
     def __init__(self, path: StrPath, model: Embedder | None = None) -> None:
         if model is not None:
@@ -72,11 +82,21 @@ class Gallery:
         return self._model
 
     def enroll(self, person: str, images: Any, *, aligned: bool | None = None) -> int:
-        """Adds a person's photos, and returns how many were new.
+        """Adds a person's photos.
 
-        If one cannot be read or has no face, it raises and adds none. One whose face is too poor,
-        or in which it cannot be told which face is theirs, is logged and left out; if that leaves
-        none, it raises.
+        A photo whose face is too poor, or in which it cannot be told which face is theirs, is
+        logged and left out.
+
+        Args:
+            person: their name. Case, underscores and Unicode form do not tell names apart.
+            images: one image, or several.
+            aligned: whether the images are five-point crops; by default, each is looked at.
+
+        Returns:
+            How many photos were new.
+
+        Raises:
+            ImageError: a photo cannot be read or has no face, or all were left out. None is added.
         """
         check_person(person)
         images = list(as_images(images))
@@ -140,8 +160,15 @@ class Gallery:
         return np.array(stored, np.float32).reshape(-1, self.model.template_size)
 
     def add(self, people: Sequence[str], templates: Templates) -> int:
-        """Adds this model's templates, one person each, in one transaction. Returns how many were
-        new."""
+        """Adds templates that this model made earlier, in one transaction.
+
+        Args:
+            people: N names, one for each template.
+            templates: [N, D], as `model.embed` gives them.
+
+        Returns:
+            How many were new.
+        """
         return self._add(people, templates, None)
 
     def _add(self, people: Sequence[str], templates: Templates, faces: list[Face] | None) -> int:
@@ -289,13 +316,21 @@ class Gallery:
         threshold: float | None = None,
         closed: bool = False,
     ) -> list[Identity]:
-        """Who each image's subject is. Raises if any image fails.
+        """Finds who each image's subject is.
 
         Args:
+            images: one image, or several.
             top: how many candidates to list.
+            aligned: whether the images are five-point crops; by default, each is looked at.
             threshold: a similarity to use as it is. By default it rises with the gallery's size
                 and for poor faces, so that a stranger's chance of being named stays at the rate.
             closed: everyone is known to be enrolled, so the nearest person is named.
+
+        Returns:
+            An `Identity` for each image, whose `person` is None for a stranger.
+
+        Raises:
+            ImageError: an image cannot be read, or has no face that can be judged.
         """
         found, failures = self.identify_each(
             images, top, aligned=aligned, threshold=threshold, closed=closed
@@ -349,7 +384,7 @@ class Gallery:
         threshold: float | None = None,
         closed: bool = False,
     ) -> list[Identity]:
-        """As `identify`, for templates. Those do not tell their quality, and count as good."""
+        """As `identify`, for templates [N, D], which count as being of good quality."""
         check_options(top, threshold, closed)
         return self._current_namer().name(queries, None, top, threshold, closed)
 

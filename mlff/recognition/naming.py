@@ -19,6 +19,8 @@ ALONE = 10  # one template names its person by itself at so many times less than
 
 @dataclass(frozen=True)
 class Identity:
+    """Who a face is, as far as a gallery can tell."""
+
     person: str | None  # None: unknown, too poor to judge, or there is no threshold
     candidates: Candidates  # the best people and their similarities
     threshold: float | None  # the one that was used, if any was
@@ -31,6 +33,7 @@ class Identity:
 
     @property
     def label(self) -> str:
+        """The name, or why there is none, in a word or two."""
         return self.person or ("too poor" if self.refusal else "unknown")
 
 
@@ -133,10 +136,10 @@ class Namer:
             if face and face.refusal:
                 return Identity(None, [], None, face)
             person, similarity = best[0]
-            least = threshold_for(template, face, similarity, row)
-            named = closed or (least is not None and similarity > least)
+            used = threshold_for(template, face, similarity, row)
+            named = closed or (used is not None and similarity > used)
             if len(best) > 1 and similarity - best[1][1] < TIE:  # one photo under two names
                 named = False
-            return Identity(person if named else None, best[:top], least, face)
+            return Identity(person if named else None, best[:top], used, face)
 
         return list(map(decide, templates, each, found, rows))

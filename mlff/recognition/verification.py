@@ -39,6 +39,8 @@ Strangers = tuple[torch.Tensor, Indices, NDArray[np.float64], str]
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `verify` finds."""
+
     similarity: float
     threshold: float | None  # None until the model is calibrated
     match: bool
@@ -62,10 +64,20 @@ def verify(
     aligned: bool | None = None,
     threshold: float | None = None,
 ) -> Comparison:
-    """Whether two photos' subjects are one person. Raises if either cannot be judged.
+    """Says whether two photos' subjects are one person.
 
-    A `threshold` is used as it is. By default it is the model's, raised if both faces are poor;
-    a model that has none declares no match.
+    Args:
+        model: what `mlff.load` gives.
+        first, second: the images.
+        aligned: whether the images are five-point crops; by default, each is looked at.
+        threshold: a similarity to use as it is. By default it is the model's, raised if both faces
+            are poor. A model that has none declares no match.
+
+    Returns:
+        The `similarity`, the `threshold` that was used, and whether they `match`.
+
+    Raises:
+        ImageError: an image cannot be read, or has no face that can be judged.
     """
     check_model(model)
     check_threshold(threshold)
@@ -117,9 +129,20 @@ def calibrate(
     *,
     aligned: bool | None = None,
 ) -> CalibrationResult:
-    """Sets `model.calibration` for a false-accept rate, from the people it was not trained on, in
-    a data set or a gallery. The fewer they are, the higher the threshold, so that the rate holds
-    for other people too."""
+    """Sets `model.calibration`, the threshold for a false-accept rate. It does not save the model.
+
+    The fewer the people, the higher the threshold, so that the rate holds for other people too.
+
+    Args:
+        model: what `mlff.load` gives.
+        data: a folder of people, a list, or a gallery, with at least ten people that the model was
+            not trained on. Those that it was trained on are left out.
+        far: the share of strangers' pairs that may match.
+        aligned: whether the images are five-point crops; by default, each is looked at.
+
+    Returns:
+        The threshold, and what it was measured on.
+    """
     check_model(model)
     check_rate(far)
     if not isinstance(data, (Faces, Gallery)) and is_gallery(Path(data)):

@@ -78,10 +78,20 @@ def train(
     config: StrPath | None = None,
     **settings: Any,
 ) -> TrainingResult:
-    """Trains a model into the folder `out`, and returns what it writes to metrics.json.
+    """Trains a face model, and tests it on held-out photos.
 
-    `settings` are the fields of `Settings`, and override those of the TOML file `config`. Under
-    torchrun every process calls this, and all return when the model is written.
+    Under torchrun every process calls this, and all return when the model is written.
+
+    Args:
+        data: a folder with a sub-folder for each person, a list of paths and labels, RecordIO, or
+            what `open_faces` gives.
+        out: the run's folder, which `mlff.load` then opens.
+        resume: continue from the folder's checkpoint, if it has one.
+        config: a TOML file of settings.
+        **settings: the fields of `Settings`, which override the file's.
+
+    Returns:
+        What it writes to metrics.json: the `accuracy` on the held-out photos, and the run's sizes.
     """
     folder, plain = RunFolder(Path(out)), asdict(Settings(**check_names(settings, "train")))
     given = read_config(config) if config else {}

@@ -24,7 +24,7 @@ QUICK = {"epochs": 1, "batch_size": 8, "precision": "float32", "device": "cpu"}
 @pytest.fixture(scope="module")
 def few(data):
     faces = mlff.open_faces(data / "lfw/faces")
-    return faces.take(faces.shows(["Al_Gore", "Ai_Sugiyama", "Alan_Greenspan"])).compact()
+    return faces.take(faces.is_of(["Al_Gore", "Ai_Sugiyama", "Alan_Greenspan"])).compact()
 
 
 def exact(source, images):

@@ -56,7 +56,7 @@ def test_spoiled_lfw_photos(dlib, lfw_photos, how):
 def test_a_model_of_our_own_keeps_its_rate_on_lfw(data, detector, lfw_photos, tmp_path):
     images, same, _ = lfw_photos
     faces = mlff.open_faces(data / "lfw/faces")
-    faces = faces.take(~faces.shows({x.name for x in (data / "lfw-photos/photos").iterdir()}))
+    faces = faces.take(~faces.is_of({x.name for x in (data / "lfw-photos/photos").iterdir()}))
     counts, places = np.bincount(faces.labels), faces.shuffled_places(np.random.default_rng(0))
     mlff.train(
         faces.take((counts[faces.labels] >= 15) & (places < 15)).compact(),
