@@ -66,6 +66,18 @@ def backend_of(settings: Resolved) -> str:
     return backends[0] if settings.backend == "auto" else settings.backend
 
 
+def check_margin(settings: Settings) -> None:
+    """The kernels know which kinds there are, and which margins each takes."""
+    x, labels = torch.ones(1, 1, device="cpu"), torch.zeros(1, dtype=torch.int64, device="cpu")
+    try:
+        mk.reference.margin_loss(x, x, labels, kind=settings.margin_kind, margin=settings.margin)
+    except (ValueError, TypeError) as error:
+        raise MlffError(
+            f"margin_kind: got {settings.margin_kind!r}, expected a kind with one margin and no "
+            "running statistics, such as additive or arc"
+        ) from error
+
+
 def resolve(settings: Settings, faces: Faces, device: torch.device) -> Resolved:
     """`faces` are the training photos."""
     photos, on_gpu = len(faces), device.type == "cuda"

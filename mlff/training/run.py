@@ -35,7 +35,7 @@ from .config import read_config, read_run_config, resumed, with_whole_paths, wri
 from .finishing import held_out_accuracy, trained_model
 from .folder import RunFolder
 from .loop import run_steps
-from .recipe import backend_of, resolve
+from .recipe import backend_of, check_margin, resolve
 from .settings import Resolved, Settings, check_names
 from .split import (
     Split,
@@ -100,6 +100,7 @@ def train(
     if saved is not None:
         given = resumed(saved, given, started=folder.latest() is not None)
     chosen = Settings(**given)
+    check_margin(chosen)
     with join(choose_device(chosen.device)) as cluster, ExitStack() as stack:
         with cluster.together():
             if not cluster.rank:

@@ -29,7 +29,7 @@ class Settings:
 
     method: Method = _setting("mlff", "mlff, am-softmax or center-loss")
     backbone: str | None = _setting(
-        None, "compact, iresnet18/34/50/100, lightcnn, lightcnn-half, dlib or a timm model"
+        None, "a built-in one, such as compact, lightcnn or iresnet50, or a timm model"
     )
     backbone_options: str | None = _setting(None, "timm's options for it, as JSON", chosen=False)
     pretrained: bool = _setting(False, "download a timm backbone's weights")
@@ -72,7 +72,7 @@ class Settings:
     augment: bool = _setting(True, "change each photo at random whenever it is used")
     scale: Annotated[float, within(1e-3)] = _setting(30.0, "s, from cosines to logits")
     margin: Annotated[float, within(0, 3)] = _setting(0.35, "m, in radians if the kind is arc")
-    margin_kind: Literal["additive", "arc"] = _setting("additive", "additive or arc")
+    margin_kind: str = _setting("additive", "a kind with one margin, such as additive or arc")
     center_weight: NonNegative = _setting(0.3, "λ of center-loss")
     class_share: Annotated[float, within(1e-6, 1)] = _setting(
         1.0, "the share of the classes that each step samples"

@@ -9,8 +9,6 @@ import torch
 
 from ..errors import MlffError
 from ..models.backbones import BUILT_IN
-from ..models.backbones.dlib import DlibResNet
-from ..models.backbones.timm import EMBEDS
 from ..models.embedder import Embedder
 from ..models.loading import load
 from ..models.model import FaceModel
@@ -47,11 +45,9 @@ def _offer(model: FaceModel | TorchModel, weights: str) -> tuple[str, dict[str, 
         options = json.dumps(source.backbone_options) if source.backbone_options else None
         reuse = "network" if source.method == "mlff" else "embedding"
         return reuse, {"backbone": source.backbone, "backbone_options": options}
-    if isinstance(model.network.backbone, DlibResNet):
-        return "embedding", {"backbone": "dlib"}
-    outputs = model.network.get_submodule("backbone.body").num_classes
-    options = json.dumps({EMBEDS: True, "num_classes": outputs})
-    return "embedding", {"backbone": weights, "backbone_options": options}
+    if model.backbone_settings is None:
+        raise MlffError(f"weights: {weights} is a kind of model that cannot be fine-tuned")
+    return "embedding", dict(model.backbone_settings)
 
 
 def with_weights(given: Settings, are_crops: bool) -> Settings:

@@ -21,6 +21,7 @@ from mlff.training.classifier import Classifier, sample_classes
 from mlff.training.cluster import Cluster
 from mlff.training.recipe import backend_of, resolve
 from mlff.training.trainer import Trainer
+from mlff_kernels import margins
 
 from .support import TINY, flags, weights
 
@@ -129,6 +130,8 @@ def test_broken_files_are_named_and_cost_nothing(cli, people, tmp_path, monkeypa
     result = cli("train", folder, "--out", tmp_path / "run", *flags(epochs=3))
     assert result["unreadable_photos"] == 1
     assert cli.messages.count("broken.jpg") == 1
+    assert all(x.isfinite().all() for x in weights(tmp_path / "run").values())
+    assert mlff.load(tmp_path / "run").people == mlff.open_faces(people).people
 
 
 def test_streaming_trains_the_same_model(people, tmp_path, monkeypatch):
@@ -239,7 +242,21 @@ def test_orl(cli, data, tmp_path):
 def test_files_beside_a_config(people, tmp_path):
     (tmp_path / "p.txt").write_text("synthetic-0-001\nsynthetic-0-004\n")
     (tmp_path / "a.toml").write_text('people = "p.txt"\n', encoding="utf-16")
-    assert mlff.train(people, tmp_path / "run", config=tmp_path / "a.toml", **TINY).people == 2
+    mlff.train(people, tmp_path / "run", config=tmp_path / "a.toml", **TINY)
+    assert mlff.load(tmp_path / "run").people == ["synthetic-0-001", "synthetic-0-004"]
+
+
+@pytest.mark.parametrize("kind", ["sphere", "combined", "adaface"])
+def test_a_margin_that_training_cannot_give_is_refused_first(cli, people, tmp_path, kind):
+    cli("train", people, "--out", tmp_path / "run", "--margin-kind", kind, fails=f"got {kind!r}")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_new_kind_of_margin_can_be_trained_with(people, tmp_path, monkeypatch):
+    monkeypatch.setitem(margins.KINDS, "double", lambda margin: margins.additive(2 * margin))
+    mlff.train(people, tmp_path / "new", margin_kind="double", margin=0.125, **TINY)
+    mlff.train(people, tmp_path / "old", margin=0.25, **TINY)
+    torch.testing.assert_close(weights(tmp_path / "new"), weights(tmp_path / "old"))
 
 
 @given(st.text(st.characters(codec="utf-8"), min_size=1), st.floats(0, 3, width=32))

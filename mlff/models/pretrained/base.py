@@ -123,6 +123,9 @@ class EmbeddingNetwork(nn.Module):
 
 
 class TorchModel(Pretrained):
+    # The settings that build its backbone for fine-tuning, if there are any.
+    backbone_settings: dict[str, str] | None = None
+
     def __init__(
         self,
         network: EmbeddingNetwork,

@@ -69,5 +69,5 @@ def open_dlib(path: Path, device: torch.device) -> TorchModel:
         head.weight.copy_(reader.layer(b"fc_2", 2).view_as(head.weight))
     network, width = EmbeddingNetwork(backbone, head), head.weight.shape[1]
     model = TorchModel(network, device, FRAMING, width, CALIBRATION)
-    model.mirror = True
+    model.mirror, model.backbone_settings = True, {"backbone": "dlib"}
     return model

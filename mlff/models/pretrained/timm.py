@@ -1,5 +1,6 @@
 """A timm model from Hugging Face, as `hf_hub:OWNER/NAME`."""
 
+import json
 import logging
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 
 from ...errors import MlffError
 from ...faces.alignment import Framing
-from ..backbones.timm import check_options, using_timm
+from ..backbones.timm import EMBEDS, check_options, using_timm
 from .base import EmbeddingNetwork, TorchModel
 
 log = logging.getLogger(__name__)
@@ -42,4 +43,7 @@ def open_timm(name: str, device: torch.device) -> TorchModel:
     if (channels, size) != (3, other_side) or len(shape) != 2:
         raise MlffError(f"{name}: this does not turn a square RGB image into an embedding")
     network = EmbeddingNetwork(_Whole(body, data["mean"], data["std"]), nn.Identity())
-    return TorchModel(network, device, Framing(size), shape[1])
+    model = TorchModel(network, device, Framing(size), shape[1])
+    embeds = json.dumps({EMBEDS: True, "num_classes": body.num_classes})
+    model.backbone_settings = {"backbone": name, "backbone_options": embeds}
+    return model
