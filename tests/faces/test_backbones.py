@@ -67,7 +67,10 @@ def test_a_size_that_a_model_cannot_take(tmp_path):
 def test_tied_weights_and_windows(tmp_path, name):
     needs_timm(name)
     mlff.train(FACES, tmp_path, **TINY | {"size": 64, "epochs": 1}, backbone=name, freeze=True)
-    assert np.isfinite(mlff.load(tmp_path).embed(FACES.photos())).all()
+    model = mlff.load(tmp_path, precision="float32")
+    together, alone = model.embed(FACES.photos()), model.embed(FACES.read(1))
+    np.testing.assert_allclose(np.linalg.norm(together, axis=1), 1, rtol=1e-5)
+    assert (together @ alone[0]).argmax() == 1
 
 
 def test_a_model_from_the_hub_opens_without_it(tmp_path, monkeypatch):

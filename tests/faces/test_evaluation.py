@@ -102,4 +102,11 @@ def test_bin_file_with_a_broken_image(model, strangers, tmp_path):
 def test_real_pairs(cli, run, data):
     result = cli("eval", run, data / "lfw/faces", "--pairs", data / "lfw/pairsDevTest.txt")
     assert result["verification"]["pairs"] == 1000
+    rows = [x.split() for x in (data / "lfw/pairsDevTest.txt").read_text().splitlines()[1:]]
+    sides = [((x[0], x[1]), (x[0], x[2])) if len(x) == 3 else (x[:2], x[2:]) for x in rows]
+    files = [data / f"lfw/faces/{x}/{x}_{int(n):04}.jpg" for pair in sides for x, n in pair]
+    scores = mlff.load(run).embed(files).reshape(1000, 2, -1).prod(1).sum(1)
+    auc = np.mean(scores[:500, None] > scores[500:])
+    templates = list(result["verification"]["by_feature"].values())[-1]
+    assert templates["auc"] == pytest.approx(auc, abs=1e-4) and auc > 0.5
     assert cli("eval", run, data / "small_lfw.bin")["verification"]["pairs"] == 10

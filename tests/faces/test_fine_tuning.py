@@ -177,6 +177,9 @@ def test_two_processes_validate_without_decision_fusion(people, strangers, tmp_p
         finish(start("mlff", "train", people, "--out", tmp_path, *options, ranks=2))
     )
     assert len(result["validation"]) == 2 and list(result["by_feature"])[-1] == "fused"
+    best = max(row["score"] for row in result["validation"])
+    others = mlff.open_faces(strangers)
+    assert true_accept_rate(mlff.load(tmp_path).embed(others.photos()), others.labels) == best
     assert weights(tmp_path)["class_weight"].shape == (7, 32)
 
 

@@ -59,7 +59,7 @@ def test_people_may_have_sub_folders_and_any_name(tmp_path):
 
 def test_opening_reads_no_photo(tmp_path):
     (tmp_path / "list.txt").write_text("".join(f"{i % 50}/{i}.jpg {i % 50}\n" for i in range(999)))
-    assert len(mlff.open_faces(tmp_path / "list.txt").people) == 50
+    assert names(mlff.open_faces(tmp_path / "list.txt")) == [str(i % 50) for i in range(999)]
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=20), st.floats(0, 0.99), st.integers(0, 9))
@@ -82,7 +82,9 @@ def test_copies_stay_on_one_side(photos, seed):
 
 
 def test_split_holds_out_5000_at_most():
-    assert Faces.named(None, np.arange(40_000) % 100).held_out(0.25, 0, None).sum() == 5000
+    faces = Faces.named(None, np.arange(40_000) % 100)
+    each = np.bincount(faces.labels, faces.held_out(0.25, 0, None))
+    assert each.sum() == 5000 and each.min() > 0 and each.max() <= 100
 
 
 PLAIN = {key: (label, IMAGES[key]) for key, label in enumerate([1, 5, 900, 5])}

@@ -180,7 +180,9 @@ def test_one_spelling_rule_for_lists_and_folders(tmp_path, saved, caplog):
     spellings = ["Jos\xe9_Li", "Jose\u0301 Li", "jos\xe9 li"]
     touch(tmp_path, *(f"{name}/1.png" for name in spellings))
     for source in tmp_path, saved("".join(f"{name}/1.png,{name}\n" for name in spellings)):
-        assert len(mlff.open_faces(source).people) == 1
+        faces = mlff.open_faces(source)
+        assert faces.labels.tolist() == [0, 0, 0]
+        assert faces.people in (["Jos\xe9_Li"], ["Jos\xe9 Li"])
     assert caplog.text.count("for one person") == 4
 
 
