@@ -1,7 +1,8 @@
 """Every `mlff` command as a process of its own, at a usual size and at ten times that.
 
 A command's floor is the time to start Python with PyTorch, plus that of the bare work which it
-cannot avoid. `align` needs MLFF_DATA for its photos; the rest use generated ones.
+cannot avoid. Whole photos come from MLFF_DATA, and dlib's weights from face-recognition-models. The
+other photos are generated, and the other models have random weights.
 """
 
 import functools
@@ -10,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import time
+from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +23,14 @@ import mlff
 from mlff.data.synthetic import synthetic_faces
 from mlff.faces.alignment import CROP
 from mlff.models.architecture import Architecture
+from mlff.models.backbones.iresnet import IResNet
+from mlff.models.head import LevelHead
 from mlff.models.network import FaceNetwork
 
 from . import machine
 
 PHOTOS, PAIRS = 1000, 100
+DLIB = "face_recognition_models/models/dlib_face_recognition_resnet_model_v1.dat"
 
 
 def process(*arguments):
@@ -89,6 +94,36 @@ class Work:
         return self.model if self.scale == 1 else self._save(large)
 
     @functools.cached_property
+    def few_faces(self):
+        return self._write("few", self.photos // 100, 10, CROP)
+
+    @functools.cached_property
+    def dlib(self):
+        try:
+            return distribution("face-recognition-models").locate_file(DLIB)
+        except PackageNotFoundError:
+            pytest.skip("face-recognition-models is not installed")
+
+    @functools.cached_property
+    def backbone_pth(self):
+        state = IResNet((2, 2, 2, 2)).state_dict() | LevelHead(512, (7, 7), 512, 0).state_dict()
+        torch.save(state, path := self.folder / "backbone.pth")
+        return path
+
+    @functools.cached_property
+    def onnx(self):
+        mlff.export_onnx(mlff.load(self.model), path := self.folder / "model.onnx")
+        return path
+
+    @functools.cached_property
+    def dlib_gallery(self):
+        photos, _, detector = self.raw_photos
+        gallery = mlff.Gallery(self.folder / "dlib.db", mlff.load(self.dlib, detector=detector))
+        people = sorted((photos / "0").iterdir())
+        gallery.enroll_each([x.name for x in people], [min(x.iterdir()) for x in people])
+        return gallery.path
+
+    @functools.cached_property
     def gallery(self):
         gallery = mlff.Gallery(self.folder / "gallery.db", mlff.load(self.model))
         templates = torch.randn(10 * self.photos, gallery.model.template_size)
@@ -143,7 +178,15 @@ def embedding(photos):
     return photos * seconds_a_photo(False)
 
 
-# name: (what grows tenfold; the arguments; the seconds of bare work, or None for no floor)
+def embed_with(model):
+    def arguments(work, out):
+        weights = model if ":" in model else getattr(work, model)
+        return [weights, work.few_faces, "--aligned", "--out", out.with_suffix(".npz")]
+
+    return "100 crops", arguments, None
+
+
+# "command, remark": (what grows tenfold; the arguments; the seconds of bare work, if known)
 COMMANDS = {
     "train": (
         "1,000 photos, 2 epochs",
@@ -185,6 +228,31 @@ COMMANDS = {
     "kinship eval": ("100 pairs", lambda w, _: [w.kin], None),
     "kinship train": ("100 pairs", lambda w, out: [w.kin, "--out", out], None),
     "kinship verify": ("the paper method, 100 pairs", lambda w, _: w.kin_model, lambda _: 0),
+    "embed, dlib's model": embed_with("dlib"),
+    "embed, backbone.pth of iresnet18": embed_with("backbone_pth"),
+    "embed, an ONNX export": embed_with("onnx"),
+    "embed, timm's resnet18": embed_with("hf_hub:timm/resnet18.a1_in1k"),
+    "identify, with --draw": (
+        "120 photos",
+        lambda w, out: [w.dlib, w.dlib_gallery, *w.raw_photos, "--draw", out],
+        None,
+    ),
+    "cluster": ("120 photos", lambda w, out: [w.dlib, *w.raw_photos, "--out", out], None),
+    "eval, with --errors": (
+        "1,000 photos",
+        lambda w, out: [w.model, w.faces, "--aligned", "--errors", out],
+        lambda w: embedding(w.photos),
+    ),
+    "train, from dlib's weights": (
+        "100 photos, 2 epochs",
+        lambda w, out: [w.few_faces, "--out", out, "--aligned", "--epochs", 2, "--weights", w.dlib],
+        None,
+    ),
+    "kinship eval, on dlib's levels": (
+        "100 pairs",
+        lambda w, _: [w.kin, "--face-model", w.dlib],
+        None,
+    ),
 }
 
 
@@ -197,7 +265,8 @@ def works(tmp_path_factory, pytestconfig):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_command(benchmark, record, works, tmp_path, name):
     size, arguments, bare = COMMANDS[name]
-    lines = [[*name.split(), *arguments(work, tmp_path / str(work.scale))] for work in works]
+    command = name.partition(",")[0].split()
+    lines = [[*command, *arguments(work, tmp_path / str(work.scale))] for work in works]
     runs = benchmark.pedantic(lambda: [process("-m", "mlff", *line) for line in lines])
     for run, work in zip(runs, works, strict=True):
         run["floor"] = bare and start_up() + bare(work)

@@ -14,6 +14,7 @@ from mlff.models.network import FaceNetwork
 
 from . import machine
 from .racing import median_times
+from .test_commands import DLIB
 
 NETWORKS = {
     "iresnet50": Architecture("mlff", "iresnet50", 112, 512, mirror=False),
@@ -76,8 +77,7 @@ def test_crops(announce, data, tmp_path, name, counts):
 def test_photos(announce, data):
     """Run it on one core, as dlib runs: `taskset -c 0 env OMP_NUM_THREADS=1 pytest …`."""
     peer = pytest.importorskip("face_recognition")
-    weights = "face_recognition_models/models/dlib_face_recognition_resnet_model_v1.dat"
-    model = mlff.load(distribution("face-recognition-models").locate_file(weights))
+    model = mlff.load(distribution("face-recognition-models").locate_file(DLIB))
     photos = sorted(data.glob("lfw-photos/photos/*/*"))[::4]
 
     def theirs(photo):

@@ -40,6 +40,17 @@ def interfaces(batch, n, d, k, classes):
         }
         return lambda x, w, y, s, m: function(x, w, y, scale=s, margin=(1.1, m, 0.1), **options)
 
+    def adaface(backend):
+        module = mk.MarginLoss(d, classes, kind="adaface", margin=0.4, backend=backend)
+        module.weight = loss.weight
+
+        def call(x, _, labels):
+            module.running_mean.fill_(20)  # so that every call gives the same result
+            module.running_std.fill_(5)
+            return module(x, labels)
+
+        return call
+
     def best_scores(function):
         return lambda x, weight, center=None: function(x, weight, 5, decision_center=center)[0]
 
@@ -60,6 +71,10 @@ def interfaces(batch, n, d, k, classes):
         "MarginLoss, arc": (
             lambda x, _, labels: loss(x, labels),
             *(partial(eager.margin_loss, kind="arc"), [x, loss.weight, labels], True, 3 * scoring),
+        ),
+        "MarginLoss, adaface": (
+            *(adaface("auto"), adaface("reference")),
+            *([x, loss.weight, labels], True, 3 * scoring),
         ),
         "mlff_loss": both(
             "mlff_loss", [levels, center, loss.weight, labels], True, 3 * n * scoring
