@@ -1,45 +1,67 @@
-"""Builds the native modules. Neither links PyTorch, so one build serves every version of it."""
+"""Builds the native modules. Neither links PyTorch, so one build serves every version of it.
+
+Where they cannot be built, the package is pure Python, and its `torch` back end serves.
+"""
 
 import os
-import platform
 import re
+import shlex
 import shutil
 import subprocess
+import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pybind11.setup_helpers import Pybind11Extension
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
-from setuptools.errors import CompileError
+from setuptools.errors import CCompilerError, CompileError
 
 NVCC = shutil.which("nvcc")
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprfchw"]
 # Plainest first: where several objects define one inline function, the linker keeps the first.
-INSTRUCTION_SETS: dict[str, list[str]] = {"portable": []}
-if platform.machine() == "x86_64":
-    INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX512, "avx512_bf16": [*AVX512, "-mavx512bf16"]}
-KERNEL_FLAGS = ["-O2", "-ffp-contract=fast", "-fno-strict-aliasing", "-fopenmp", "-fno-wrapv"]
+PORTABLE: dict[str, list[str]] = {"portable": []}
+X86_64 = PORTABLE | {"avx2": AVX2, "avx512": AVX512, "avx512_bf16": [*AVX512, "-mavx512bf16"]}
+KERNEL_FLAGS = ["-O2", "-ffp-contract=fast", "-fno-strict-aliasing", "-fno-wrapv"]
+WITHOUT = "To install without the native kernels, which is slower on a CPU, set MLFF_NATIVE=0."
+
+
+def find_compiler() -> str | None:
+    """The one that CXX names; or else the one that built Python, or any of the usual ones."""
+    usual = sysconfig.get_config_var("CXX"), "g++", "clang++", "c++"
+    commands = [os.environ["CXX"]] if os.environ.get("CXX") else filter(None, usual)
+    return next((x for x in commands if shutil.which(shlex.split(x)[0])), None)
 
 
 class BuildExt(build_ext):
     def build_extension(self, ext: Extension) -> None:
         cuda = ext.name.endswith("_cuda")
-        ext.extra_objects = self.compile_cuda_kernels() if cuda else self.compile_cpu_kernels(ext)
-        super().build_extension(ext)
+        try:
+            objects = self.compile_cuda_kernels() if cuda else self.compile_cpu_kernels(ext)
+            ext.extra_objects = objects
+            super().build_extension(ext)
+        except CCompilerError as error:
+            raise CompileError(f"cannot build {ext.name}: {error}\n{WITHOUT}") from error
 
     def compile_cpu_kernels(self, ext: Extension) -> list[str]:
+        # The compiler's target, which in a cross build is not this machine.
+        target = subprocess.run(
+            [*self.compiler.compiler_cxx, "-dumpmachine"], capture_output=True, check=False
+        )
+        builds = X86_64 if target.stdout.startswith(b"x86_64") else PORTABLE
+
         def compile_for(name: str) -> str:
             return self.compiler.compile(
                 ["csrc/cpu/kernels.cpp"],
                 output_dir=str(Path(self.build_temp, name)),
                 macros=[("MLFF_ISA", name)],
-                extra_postargs=[*ext.extra_compile_args, *KERNEL_FLAGS, *INSTRUCTION_SETS[name]],
+                extra_postargs=[*ext.extra_compile_args, *KERNEL_FLAGS, *builds[name]],
             )[0]
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            return list(pool.map(compile_for, INSTRUCTION_SETS))
+            return list(pool.map(compile_for, builds))
 
     def compile_cuda_kernels(self) -> list[str]:
         archs = [int(arch) for arch in re.findall(r"sm_(\d+)\b", nvcc("--list-gpu-code"))]
@@ -72,26 +94,34 @@ def sources(folder: str) -> list[str]:
     return sorted(str(path) for name in ("common", folder) for path in Path("csrc", name).iterdir())
 
 
-extensions = [
-    Pybind11Extension(
+def native_modules() -> list[Extension]:
+    """Only on Linux: MSVC cannot compile the sources, and macOS has no OpenMP runtime to link."""
+    if os.environ.get("MLFF_NATIVE") == "0" or sys.platform != "linux":
+        return []
+    if not (compiler := find_compiler()):
+        print("Found no C++ compiler, so the native kernels are left out.", file=sys.stderr)
+        return []
+    os.environ["CXX"] = compiler  # where setuptools looks for it
+    cpu = Pybind11Extension(
         "mlff_kernels._cpu",
         ["csrc/cpu/module.cpp", "csrc/cpu/workspace.cpp"],
         depends=sources("cpu"),
         cxx_std=17,
-        extra_link_args=["-fopenmp"],
+        libraries=[":libgomp.so.1"],  # for clang too; csrc/cpu/openmp.h says why
     )
-]
-if NVCC:
-    extensions.append(
-        Pybind11Extension(
-            "mlff_kernels._cuda",
-            ["csrc/cuda/module.cpp"],
-            depends=sources("cuda"),
-            cxx_std=17,
-            # The static runtime loads the driver on first use, so the module imports without one.
-            libraries=["cudart_static", "dl", "rt", "pthread"],
-            library_dirs=cuda_library_folders(),
-            extra_link_args=["-Wl,--exclude-libs,ALL"],
-        )
+    if not NVCC:
+        return [cpu]
+    cuda = Pybind11Extension(
+        "mlff_kernels._cuda",
+        ["csrc/cuda/module.cpp"],
+        depends=sources("cuda"),
+        cxx_std=17,
+        # The static runtime loads the driver on first use, so the module imports without one.
+        libraries=["cudart_static", "dl", "rt", "pthread"],
+        library_dirs=cuda_library_folders(),
+        extra_link_args=["-Wl,--exclude-libs,ALL"],
     )
-setup(ext_modules=extensions, cmdclass={"build_ext": BuildExt})
+    return [cpu, cuda]
+
+
+setup(ext_modules=native_modules(), cmdclass={"build_ext": BuildExt})

@@ -1,5 +1,6 @@
 """`mlff demo`: races the fused operator, then trains on generated identities."""
 
+import logging
 import statistics
 import tempfile
 import time
@@ -12,6 +13,8 @@ import mlff_kernels as mk
 from .data.synthetic import synthetic_faces
 from .devices import choose_device
 from .training.run import TrainingResult, train
+
+log = logging.getLogger(__name__)
 
 SHAPE = 256, 4, 512
 
@@ -40,8 +43,17 @@ def race(device: torch.device) -> tuple[float, float]:
     return fused, eager
 
 
+def say_what_is_missing() -> None:
+    try:
+        mk.center_weights(torch.ones(1, 1), torch.ones(1), backend="cpu")
+    except ValueError as error:
+        remedy = str(error).partition(": ")[2]
+        log.warning("On the CPU the slower torch back end serves, since %s.", remedy)
+
+
 def demo() -> DemoResult:
     fused, eager = race(choose_device())
     with tempfile.TemporaryDirectory() as run:
         metrics = train(synthetic_faces(), run, size=32, epochs=12, aligned=False)
+    say_what_is_missing()  # after the progress bar, where it is seen
     return DemoResult(**metrics, fused_seconds=fused, eager_seconds=eager, speedup=eager / fused)

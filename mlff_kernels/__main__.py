@@ -1,6 +1,7 @@
 """`python -m mlff_kernels` checks each back end against float64, and shows what "auto" chose."""
 
 import argparse
+import io
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,7 +11,7 @@ from torch import Tensor
 
 import mlff_kernels as mk
 
-from . import native
+from . import backends, native
 from .ops import choice_cache
 from .ops.loss_steps import OPERATOR as LOSSES
 
@@ -88,7 +89,10 @@ def main(arguments: Sequence[str] = ()) -> int:
     parser = argparse.ArgumentParser("python -m mlff_kernels", description=__doc__)
     parser.add_argument("--choices", action="store_true", help="skip the checks")
     checks = not parser.parse_args(arguments).choices
-    print(f"PyTorch {torch.__version__}; CPU kernels built for {native.cpu.instruction_set()}")
+    if native.cpu:
+        print(f"PyTorch {torch.__version__}; CPU kernels built for {native.cpu.instruction_set()}")
+    else:
+        print(f"PyTorch {torch.__version__}; no cpu back end: {backends.NOT_BUILT}")
     gpus = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
     results = [
         check(backend, device, dtype)
@@ -100,9 +104,12 @@ def main(arguments: Sequence[str] = ()) -> int:
     for device in {choice_cache.setting(gpu): gpu for gpu in gpus}.values():
         show_choices(device)
     if not gpus:
-        print('There is no GPU, so "auto" is the cpu back end, and has nothing to choose.')
+        first = mk.available_backends()[0]
+        print(f'There is no GPU, so "auto" is the {first} back end, and has nothing to choose.')
     return 0 if all(results) else 1
 
 
 if __name__ == "__main__":
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(main(sys.argv[1:]))

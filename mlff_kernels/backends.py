@@ -3,6 +3,8 @@
 import functools
 import importlib.util
 import os
+import sys
+from pathlib import Path
 
 import torch
 from torch.compiler import is_dynamo_compiling
@@ -12,8 +14,16 @@ GPU_KERNELS = ("triton", "cuda")
 GPU_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
+HAS_CPU_MODULE = importlib.util.find_spec("mlff_kernels._cpu") is not None
 HAS_CUDA_MODULE = importlib.util.find_spec("mlff_kernels._cuda") is not None
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
+NOT_BUILT = (
+    f"the native kernels are not built in {Path(__file__).parent}; install g++ or clang and "
+    "Python's headers (on Debian, apt install g++ python3-dev), then install mlff again, with "
+    "pip's --no-cache-dir"
+    if sys.platform == "linux"
+    else "the native kernels are built only on Linux, which on Windows can be WSL"
+)
 
 
 def _gpu_obstacle(device: torch.device, dtype: torch.dtype) -> str | None:
@@ -33,6 +43,8 @@ def _obstacle(backend: str, device: torch.device, dtype: torch.dtype) -> str | N
             return "it needs tensors on the CPU"
         if dtype not in (*GPU_DTYPES, torch.float64):
             return "it takes float32, float64, float16 and bfloat16"
+        if not HAS_CPU_MODULE:
+            return NOT_BUILT
     if backend == "triton":
         if not HAS_TRITON:
             return "Triton is not installed"
@@ -42,7 +54,7 @@ def _obstacle(backend: str, device: torch.device, dtype: torch.dtype) -> str | N
             return "Triton's interpreter is right only in float32 and float16"
     if backend == "cuda":
         if not HAS_CUDA_MODULE:
-            return "nvcc was not found when the package was built"
+            return "nvcc was not found when the package was built" if HAS_CPU_MODULE else NOT_BUILT
         return _gpu_obstacle(device, dtype)
     if backend == "torch" and device.type == "meta":
         return "it needs tensors that hold values"

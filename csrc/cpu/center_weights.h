@@ -15,13 +15,12 @@ void for_each_feature(Workspace& workspace, const CenterWeightsInputs& call, int
                       Body body) {
   const Real* center = padded_copy<Real>(workspace, call.center);
   const Index d = call.features.cols;
-#pragma omp parallel num_threads(threads)
-  {
+  in_team(threads, [&] {
     const Range rows = share(call.features.rows, 1, omp_get_num_threads(), omp_get_thread_num());
     with_data<Real>(call.features, [&](auto* features) MLFF_LAMBDA {
       for (Index row = rows.begin; row < rows.end(); ++row) body(row, features + row * d, center);
     });
-  }
+  });
 }
 
 template <class Real>

@@ -13,17 +13,12 @@ void run_score_jobs(Workspace& workspace, const ScoreClasses& call, int threads,
   const auto jobs = make_each(count, [&](Index i) { return ScoreJob<E>(workspace, call, i); });
   expect_fresh(call.grad_class_weight);
   mlff::expect_fresh(call.spare, call.spare_bytes);
-#pragma omp parallel num_threads(count > 1 ? threads : 1)
-  {
-#pragma omp for schedule(static) nowait
-    for (Index index = 0; index < count; ++index) jobs[index].run();
+  in_team(count > 1 ? threads : 1, [&] {
+    share_out(count, [&](Index index) { jobs[index].run(); });
     // A job that has all classes needs no other's summaries, and both loops give it one thread.
-    if (call.class_parts > 1) {
-#pragma omp barrier
-    }
-#pragma omp for schedule(static) nowait
-    for (Index index = 0; index < count; ++index) after(index, count);
-  }
+    if (call.class_parts > 1) wait_for_team();
+    share_out(count, [&](Index index) { after(index, count); });
+  });
 }
 
 template <class E>

@@ -198,19 +198,18 @@ void loss_gradients(const LossGradients& call, int threads) {
   grad_center.fill(count, 0);
   expect_fresh(call.grad_features);
 
-#pragma omp parallel num_threads(count > 1 ? threads : 1)
-  {
-#pragma omp for schedule(static)
-    for (Index index = 0; index < count; ++index) jobs[index].run();
+  in_team(count > 1 ? threads : 1, [&] {
+    share_out(count, [&](Index index) { jobs[index].run(); });
+    wait_for_team();
     if (call.grad_features || call.grad_center) {
-#pragma omp for schedule(static) nowait
-      for (Index index = 0; index < count; ++index)
+      share_out(count, [&](Index index) {
         feature_gradients(call, &jobs[index - index % call.class_parts],
                           share(call.samples, 1, count, index), jobs[index].job().center,
                           grad_center.of(index));
+      });
     }
     grad_class_weight.finish();
-  }
+  });
   if (call.grad_center && call.center.rows == 1) grad_center.write_sum(count, call.grad_center);
 }
 

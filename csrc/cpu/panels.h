@@ -49,8 +49,8 @@ class Panels {
   // Run by the whole team, which waits until it is done.
   void pack_as_team() const {
     if (!packed_) return;
-#pragma omp for schedule(static)
-    for (Index col = 0; col < right_.cols; col += kCols) pack_panel(right_, 0, col);
+    share_out(ceil_div(right_.cols, kCols), [&](Index i) { pack_panel(right_, 0, i * kCols); });
+    wait_for_team();
   }
 
   // Up to kBlockDepth words of the panel at `col`, for a product with so many left rows.

@@ -23,14 +23,13 @@ class PartialSums {
   // Run by the whole team once every part is written. It does not wait at the end.
   void finish() const {
     if (!scratches_) return;
-#pragma omp for schedule(static) nowait
-    for (Index row = 0; row < result_.rows; ++row) {
+    share_out(result_.rows, [&](Index row) {
       const Rows<Real> sum = scratch_.of(0).from(row);
       if (in_place_) add_rows(result_.row_range(row, 1), sum);
       for (Index other = 1; other < scratches_; ++other)
         add_rows(scratch_.of(other).from(row).view(1, result_.cols), sum);
       write_rows(result_.row_range(row, 1), sum);
-    }
+    });
   }
 
  private:

@@ -54,25 +54,23 @@ void fusion_forward(const FusionForward& call, int available) {
     }
   };
 
-#pragma omp parallel num_threads(threads)
-  {
+  in_team(threads, [&] {
     if (shared) weights[0].pack_as_team();
     else weights[omp_get_thread_num()].pack();
     if (by_columns) {
-#pragma omp for schedule(static)
-      for (int part = 0; part < threads; ++part) {
+      share_out(threads, [&](Index part) {
         const Range cols = share(width, kLanes<Real>, threads, part);
         Lookahead nothing;
         products[part].multiply(
             call.features, weights[0].block({0, shape.d}, cols),
             {projected.of(0).from(0, cols.begin).view(shape.rows(), cols.size), true}, nothing,
             kNothing);
-      }
+      });
+      wait_for_team();
     }
-#pragma omp for schedule(static) nowait
-    for (Index block = 0; block < blocks; ++block) {
+    share_out(blocks, [&](Index block) {
       const Range samples = share(shape.samples, 1, blocks, block);
-      if (!samples.size) continue;
+      if (!samples.size) return;
       const Matrix kept = call.projected.row_range(samples.begin * n, samples.size * n);
       const Rows<Real> p = by_columns ? projected.of(0).from(samples.begin * n) : projected.mine();
       if (!call.features) read_rows(kept, p);
@@ -80,8 +78,8 @@ void fusion_forward(const FusionForward& call, int available) {
       if (call.features && kept) write_rows(kept, p);
       subspaces.fuse(p, samples.size, sw.mine().data, fused.mine());
       write_rows(call.fused.row_range(samples.begin, samples.size), fused.mine());
-    }
-  }
+    });
+  });
 }
 
 // Some rows in the compute type, from which `reach` rows and a vector can be read: where they lie
@@ -153,11 +151,9 @@ void fusion_backward(const FusionBackward& call, int available) {
       copied ? call.projected.like(workspace.take<char>(call.projected.bytes())) : call.projected;
   if (copied) std::memcpy(projected.data, call.projected.data, projected.bytes());
 
-#pragma omp parallel num_threads(threads)
-  {
+  in_team(threads, [&] {
     whole.pack_as_team();
-#pragma omp for schedule(static)
-    for (Index job = 0; job < count; ++job) {
+    share_out(count, [&](Index job) {
       if (!shared) transposed[job].pack();
       Real* const grad_center = grad_centers.of(job % col_parts * row_parts + job / col_parts).data;
       const Matrix own_rows =
@@ -182,9 +178,10 @@ void fusion_backward(const FusionBackward& call, int available) {
         lookahead.add_rows(call.grad_fused, block.end() / n, kBlockRows / n + 1);
       };
       jobs[job].run(fill, kNothing);
-    }
+    });
+    wait_for_team();
     grad_weight.finish();
-  }
+  });
   if (call.grad_centers) grad_centers.write_sum(row_parts, call.grad_centers);
 }
 

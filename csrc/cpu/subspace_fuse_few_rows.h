@@ -21,14 +21,14 @@ void few_rows_forward(const FusionForward& call, int available) {
   const int parts = by_terms ? least(threads, d) : threads;
   const PerThread<Real> projected(workspace, by_terms ? parts : 1, reach, width);
   read_rows(call.features, features);
-#pragma omp parallel for schedule(static) num_threads(threads)
-  for (int part = 0; part < parts; ++part) {
+  const auto project = [&](int part) {
     const Range terms = by_terms ? share(d, 1, parts, part) : Range{0, d};
     const Range cols = by_terms ? Range{0, width} : share(width, kLanes<Real>, parts, part);
     multiply_few_rows(features.from(0, terms.begin), rows,
                       call.weight.block(terms.begin, cols.begin, terms.size, cols.size),
                       projected.of(by_terms ? part : 0).from(0, cols.begin));
-  }
+  };
+  in_team(threads, [&] { share_out(parts, project); });
   for (int part = 1; by_terms && part < parts; ++part)
     add_rows(projected.of(part).view(rows, width), projected.of(0));
   if (call.projected) write_rows(call.projected, projected.of(0));
@@ -66,8 +66,7 @@ void few_rows_backward(const FusionBackward& call, int available) {
   const bool flipped = call.grad_weight.col_step != 1;
   const Matrix grad_weight = flipped ? call.grad_weight.transposed() : call.grad_weight;
   expect_fresh(grad_weight);
-#pragma omp parallel for schedule(static) num_threads(threads)
-  for (int part = 0; part < threads; ++part) {
+  const auto differentiate = [&](int part) {
     if (const Range cols = share(d, kLanes<Real>, threads, part); call.grad_features)
       multiply_few_rows(grad_projected, rows,
                         call.weight.row_range(cols.begin, cols.size).transposed(),
@@ -76,7 +75,8 @@ void few_rows_backward(const FusionBackward& call, int available) {
       outer_few_rows((flipped ? grad_projected : features).from(0, mine.begin),
                      flipped ? features : grad_projected, rows,
                      grad_weight.row_range(mine.begin, mine.size));
-  }
+  };
+  in_team(threads, [&] { share_out(threads, differentiate); });
   if (call.grad_features) write_rows(call.grad_features, grad_features);
 }
 

@@ -1,12 +1,11 @@
 // The threads of one kernel call, and their scratch memory.
 #pragma once
 
-#include <omp.h>
-
 #include <algorithm>
 #include <vector>
 
 #include "convert.h"
+#include "openmp.h"
 #include "workspace.h"
 
 namespace mlff::MLFF_ISA {

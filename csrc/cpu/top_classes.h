@@ -167,12 +167,10 @@ void rank(const TopClasses& call, int available) {
   const Shortlist shortlist(workspace, threads, call);
   const auto products = make_each(threads, [&](int) { return Product<E>(workspace, panels); });
 
-#pragma omp parallel num_threads(threads)
-  {
+  in_team(threads, [&] {
     const int thread = omp_get_thread_num();
-#pragma omp for schedule(static)
-    for (Index sample = 0; sample < samples; ++sample)
-      write_ranked_row(call, sample, center, rows.from(sample));
+    share_out(samples, [&](Index i) { write_ranked_row(call, i, center, rows.from(i)); });
+    wait_for_team();
     panels.pack_as_team();
     const Blocks blocks(share(weight.rows, kTileRows, omp_get_num_threads(), thread));
     for (Index index = 0; index < blocks.count; ++index) {
@@ -191,10 +189,10 @@ void rank(const TopClasses& call, int available) {
           }
       });
     }
-#pragma omp barrier
-#pragma omp for schedule(static) nowait
-    for (Index row = 0; row < samples; row += kLanes<Real>) shortlist.write(call, threads, row);
-  }
+    wait_for_team();
+    share_out(ceil_div(samples, kLanes<Real>),
+              [&](Index vector) { shortlist.write(call, threads, vector * kLanes<Real>); });
+  });
 }
 
 template <class E>

@@ -19,11 +19,11 @@ def activate(request, monkeypatch):
     target = request.param
     if {target.backend, target.variant} & getattr(request.module, "NOT_OFFERED", set()):
         pytest.skip(f"this operator does not offer {target}")
-    before = native.cpu.instruction_set()
-    request.addfinalizer(lambda: native.cpu.use_instruction_set(before))
     library = set(target.dtypes) if target.variant == "library" else set()
     monkeypatch.setattr(fusion_cpu, "LIBRARY_DTYPES", library)
-    if target.variant in native.cpu.instruction_sets():
+    if target.variant not in ("", "library"):
+        before = native.cpu.instruction_set()
+        request.addfinalizer(lambda: native.cpu.use_instruction_set(before))
         native.cpu.use_instruction_set(target.variant)
     if target.backend == "triton":  # test_choosing.py has the trials
         (tiling := triton_tiling(0)).__enter__()

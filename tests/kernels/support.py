@@ -40,10 +40,8 @@ TARGETS = [
     for name in mk.available_backends(device)
     if name != "reference"
 ]
-BUILDS = [
-    *(replace(TARGETS[0], variant=name) for name in (*native.cpu.instruction_sets(), "library")),
-    *TARGETS[1:],
-]
+VARIANTS = {"cpu": [*native.cpu.instruction_sets(), "library"]} if native.cpu else {}
+BUILDS = [replace(x, variant=name) for x in TARGETS for name in VARIANTS.get(x.backend, [""])]
 
 
 @contextmanager
