@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .errors import AmbiguousFaceError, ImageError, MlffError, NoFaceError, PoorFaceError
+from .version import installed_version
 
 if TYPE_CHECKING:
     from .data.images import read_image
@@ -63,6 +64,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return installed_version()
     if name not in _HOMES:
         raise AttributeError(f"module 'mlff' has no attribute {name!r}")
     return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)

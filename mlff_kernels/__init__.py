@@ -1,5 +1,7 @@
 """Fused PyTorch operators for multi-layer feature fusion and margin losses."""
 
+import importlib.metadata
+
 from . import reference
 from .backends import available_backends
 from .nn import MarginLoss, SubspaceFusion
@@ -19,3 +21,8 @@ __all__ = [
     "subspace_fuse",
     "top_classes",
 ]
+
+try:
+    __version__ = importlib.metadata.version("mlff")
+except importlib.metadata.PackageNotFoundError:  # a source folder that was never installed
+    __version__ = "unknown"

@@ -16,7 +16,7 @@ LAYERS = [
     {"faces"},
     {"data"},
     {"cores", "devices", "files", "hub", "process", "results", "text", "validation"},
-    {"errors"},
+    {"errors", "version"},
 ]
 
 

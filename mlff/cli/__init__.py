@@ -13,6 +13,7 @@ from typing import NoReturn
 from ..errors import MlffError
 from ..process import whole_program
 from ..text import printable
+from ..version import installed_version
 from . import evaluation, kinship, people, recognition, training
 
 
@@ -25,7 +26,7 @@ class _Version(argparse.Action):
     """argparse's own would need the version, which is slow to look up, for every command."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        print("mlff", sys.modules["mlff"].__version__)
+        print("mlff", installed_version())
         parser.exit()
 
 
