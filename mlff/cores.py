@@ -2,6 +2,7 @@
 
 Its threads spin while they wait for each other. If one of them shares a core with a busy program,
 every operation waits for that one's turn, and a step takes many times as long as on fewer threads.
+Only Linux tells which cores are ours and how busy each is, so elsewhere the threads stay.
 """
 
 import logging
@@ -37,9 +38,10 @@ def others_seconds(cores: set[int]) -> float:
 def sharing_cores(fixed: int = 0) -> Iterator[Callable[[], None]]:
     """Yields a function to call between steps. With `fixed` threads it does nothing, and neither
     does it off the main thread, where calls could overlap and undo each other's restoring."""
-    allowed, cores = torch.get_num_threads(), os.sched_getaffinity(0)
+    allowed = torch.get_num_threads()
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
     adapts = not fixed and allowed > 1 and not torch.are_deterministic_algorithms_enabled()
-    adapts &= threading.current_thread() is threading.main_thread()
+    adapts &= bool(cores) and threading.current_thread() is threading.main_thread()
     since, before, said = time.monotonic(), others_seconds(cores) if adapts else 0, False
 
     def adapt() -> None:

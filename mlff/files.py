@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,8 +26,11 @@ def open_text(path: StrPath) -> Iterator[TextIO]:
         raise MlffError(f"{path}: this is not UTF-8 or UTF-16 text; save it as UTF-8") from error
 
 
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+def sync(folder: Path) -> None:
+    """Makes its new names outlast a power cut. Windows cannot open a folder."""
+    if not hasattr(os, "O_DIRECTORY"):
+        return
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)
     finally:
@@ -63,8 +67,9 @@ def replacing(path: StrPath, *, private: bool = False) -> Iterator[Path]:
         draft.touch(0o600 if private else 0o666)
         mode = (path if path.exists() else draft).stat().st_mode
         yield draft
-        draft.chmod(mode)
-        sync(draft)
+        with draft.open("r+b") as file:  # Windows flushes only what is open for writing
+            draft.chmod(mode)
+            os.fsync(file)
         draft.replace(path)
         sync(path.parent)
     finally:
@@ -73,8 +78,11 @@ def replacing(path: StrPath, *, private: bool = False) -> Iterator[Path]:
 
 @contextmanager
 def utf8_name(path: StrPath) -> Iterator[str]:
-    """A name for an existing file or folder, for native libraries that take only UTF-8 ones."""
-    if os.fspath(path).isprintable():
+    """A name for an existing file or folder, for native libraries that take only UTF-8 ones.
+
+    Names that are not Unicode are Linux's: Python gives their bytes as lone surrogates.
+    """
+    if not re.search("[\udc80-\udcff]", os.fspath(path)):
         yield os.fspath(path)
         return
     descriptor = os.open(path, os.O_RDONLY)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -20,6 +21,7 @@ from .threads import map_batches
 log = logging.getLogger(__name__)
 
 CACHE_BYTES = 2 << 30
+CAN_FORK = sys.platform == "linux"  # Windows cannot, and macOS's libraries can crash after it
 Align = Callable[[Pixels], Pixels]
 Batch = tuple[Tensor, dict[int, str]]  # pixels [B, S, S, 3], and the errors by place in the batch
 
@@ -111,8 +113,18 @@ class Loader:
                 torch.index_select(self._cache, 0, torch.from_numpy(places[batch]), out=pixels)
                 yield pixels, torch.ones(len(batch), dtype=torch.bool)
             return
-        for pixels, errors in DataLoader(
-            _Decoder(faces, self.size, self.align),
+        for pixels, errors in self._stream(_Decoder(faces, self.size, self.align), batches):
+            self._report(errors)
+            readable = torch.ones(len(pixels), dtype=torch.bool)
+            readable[list(errors)] = False
+            yield pixels, readable
+
+    def _stream(self, decoder: _Decoder, batches: Iterable[Indices]) -> Iterable[Batch]:
+        if self.workers and not CAN_FORK:  # new processes would run the user's script again
+            decoded = map_batches(decoder.__getitem__, batches, self.workers + 1, ahead=True)
+            return chain.from_iterable(decoded)
+        return DataLoader(
+            decoder,
             batch_size=None,
             sampler=batches,
             num_workers=self.workers,
@@ -121,11 +133,7 @@ class Loader:
             # Python 3.14's default would run the user's script again in each worker, and those
             # workers, being another process's children, would outlive a kill.
             multiprocessing_context="fork" if self.workers else None,
-        ):
-            self._report(errors)
-            readable = torch.ones(len(pixels), dtype=torch.bool)
-            readable[list(errors)] = False
-            yield pixels, readable
+        )
 
 
 def _leave_process_group(_: int) -> None:

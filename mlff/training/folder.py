@@ -1,11 +1,12 @@
 """A run's folder: what it holds, and whether it is ours to write in."""
 
-import fcntl
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from ..errors import MlffError
 from ..models.model import MODEL_FILE
@@ -76,11 +77,10 @@ class RunFolder:
         """Locks the folder, makes sure that nothing in it will be lost, and records a new run's
         settings at once. If they turn out to be unusable, the folder is left free."""
         self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / ".lock").open("a") as lock:
+        with ExitStack() as stack:
             try:
-                # Unlike flock's, this lock is not inherited by loader processes.
-                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (BlockingIOError, PermissionError):
+                stack.enter_context(FileLock(self.path / ".lock", blocking=False))
+            except Timeout:
                 raise MlffError(
                     f"{self.path}: another process is training into this folder"
                 ) from None
