@@ -24,7 +24,7 @@ AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprfch
 # Plainest first: where several objects define one inline function, the linker keeps the first.
 PORTABLE: dict[str, list[str]] = {"portable": []}
 X86_64 = PORTABLE | {"avx2": AVX2, "avx512": AVX512, "avx512_bf16": [*AVX512, "-mavx512bf16"]}
-KERNEL_FLAGS = ["-O2", "-ffp-contract=fast", "-fno-strict-aliasing", "-fno-wrapv"]
+KERNEL_FLAGS = ["-O2", "-ffp-contract=fast", "-fno-strict-aliasing", "-fno-wrapv", "-Wno-psabi"]
 WITHOUT = "To install without the native kernels, which is slower on a CPU, set MLFF_NATIVE=0."
 
 
