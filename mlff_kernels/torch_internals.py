@@ -72,7 +72,9 @@ def is_observed() -> bool:
 
 def is_exporting() -> bool:
     # PyTorch 2.11 traces torch.compiler.is_exporting() as always true.
-    return torch.compiler._is_exporting_flag if _HAS_EXPORT_FLAG else torch.compiler.is_exporting()
+    if _HAS_EXPORT_FLAG:
+        return torch.compiler._is_exporting_flag  # type: ignore[attr-defined]
+    return torch.compiler.is_exporting()
 
 
 def is_virtual(grad: Tensor) -> bool:

@@ -86,6 +86,7 @@ def main():
                     importlib.import_module(module.name)
     for name in ABSENT_NAMES:
         delattr(os, name)
+    os.process_cpu_count = os.cpu_count  # as it is where there is no sched_getaffinity
     os.fsync = fsync
     # The default depends on the user's language, so only what is ASCII is safe in it.
     io.text_encoding = lambda name, *_: name or ("ascii" if is_ours() else "utf-8")

@@ -89,6 +89,9 @@ def build(tmp_path):
         code = (
             "import runpy, sys, sysconfig, pybind11.setup_helpers\n"
             "sysconfig.get_config_vars()['CXX'] = 'g++'\n"
+            "import setuptools; setup, real = setuptools.setup, sys.platform\n"
+            "def on_the_real_platform(**options): sys.platform = real; setup(**options)\n"
+            "setuptools.setup = on_the_real_platform\n"
             f"sys.platform = {platform!r}; runpy.run_path('setup.py')"
         )
         environment = {"PATH": str(programs), "CXX": "", "MLFF_NATIVE": ""} | environment

@@ -49,6 +49,7 @@ def _eight_bits(stored: NDArray[Any]) -> Pixels:
     finite = values[np.isfinite(values)]
     # A few hot pixels must not darken the rest.
     darkest, brightest = np.quantile(finite, (0.001, 0.999)) if finite.size else (0, 0)
+    white: float
     if stored.dtype.kind == "f" and brightest <= 2:
         black, white = -1 if darkest < -0.5 else 0, 1
     elif stored.dtype.kind == "f":  # filters overshoot

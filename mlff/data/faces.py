@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -118,7 +118,7 @@ class Faces:
     item_groups: Sequence[str] | None = None  # for each of the store's items, if a list gives any
 
     @classmethod
-    def named(cls, store: Store, names: Sequence[object] | Indices, aligned: bool = False) -> Self:
+    def named(cls, store: Store, names: Sequence[Any] | Indices, aligned: bool = False) -> Self:
         """All of a store, from each item's person."""
         if isinstance(names, np.ndarray):
             distinct, labels = np.unique(names, return_inverse=True)

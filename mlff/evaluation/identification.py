@@ -29,7 +29,7 @@ class Identification(Protocol):
         people, firsts, counts = np.unique(labels, return_index=True, return_counts=True)
         enrolled, entries = people[counts > 1][::2], firsts[counts > 1][::2]
         own = torch.from_numpy(np.searchsorted(enrolled, labels).clip(max=len(enrolled) - 1))
-        best, ranks = _search(templates, templates[entries], own)
+        best, ranks = _search(templates, templates[entries.tolist()], own)
         mated = np.isin(labels, enrolled)
         alarms = np.sort(best[~mated])[::-1]
         mated[entries] = False

@@ -59,7 +59,9 @@ def verification(scores: Scores, same: Flags, folds: Indices) -> PairFigures:
         thresholds=thresholds,
         auc=float(require("sklearn.metrics", "eval").auc(far, tar)),
         eer=float(np.interp(0, far + tar - 1, far)),
-        tar_at_far={f"{x:g}": float(tar[far <= x].max()) for x in measurable_rates((~same).sum())},
+        tar_at_far={
+            f"{x:g}": float(tar[far <= x].max()) for x in measurable_rates(int((~same).sum()))
+        },
     )
 
 

@@ -197,7 +197,7 @@ def evaluate(
                 recipe, described[recipe.input][:, : 1 + recipe.mirrored], pairs, share_cores
             )
     if plots:
-        groups = {name: pairs.relation == name for name in np.unique(pairs.relation)}
+        groups = {name: pairs.relation == name for name in np.unique(pairs.relation).tolist()}
         curves = {name: (results[methods[0]].scores[x], pairs.kin[x]) for name, x in groups.items()}
         plot_roc(plots, curves, f"Kinship ROC: {methods[0]}", "linear")
     summaries = {name: results[name].summary(pairs) for name in recipes}

@@ -149,7 +149,8 @@ class _Impostors:
         self.spread, self.spreads = (np.sqrt(2 * np.maximum(x, 0)) for x in self._average(z))
 
     def _by_person(self, values: NDArray[np.generic]) -> Floats:
-        return np.bincount(self.labels, values.sum(0, float) + values.sum(1, float)).astype(float)
+        sums = values.sum(0, dtype=np.float64) + values.sum(1, dtype=np.float64)
+        return np.bincount(self.labels, sums).astype(float)
 
     def _average(self, values: NDArray[np.float32]) -> tuple[float, Floats]:
         """Over the pairs, and over those without each person."""

@@ -122,7 +122,9 @@ def transaction(
     elif not path.is_file():
         raise MlffError(f"{path}: there is no such gallery")
     try:
-        with closing(sqlite3.connect(path, WAIT_SECONDS, isolation_level=None)) as connection:
+        with closing(
+            sqlite3.connect(path, timeout=WAIT_SECONDS, isolation_level=None)
+        ) as connection:
             connection.execute("PRAGMA trusted_schema = OFF")
             connection.execute("PRAGMA secure_delete = ON")  # overwrites what is deleted
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -163,5 +165,5 @@ def is_gallery(path: Path) -> bool:
 
 def vacuum(path: Path) -> None:
     """Rows that SQLite moved earlier can have left copies in the unused parts of pages."""
-    with closing(sqlite3.connect(path, WAIT_SECONDS)) as connection:
+    with closing(sqlite3.connect(path, timeout=WAIT_SECONDS)) as connection:
         connection.execute("VACUUM")

@@ -263,7 +263,7 @@ class Gallery:
                 if photo in pictures:
                     exact[person].append(number)
                 elif gap < near.get(person, (COARSE_ROUNDING,))[0]:
-                    near[person] = gap, number
+                    near[person] = float(gap), number
             found = exact or {person: [number] for person, (_, number) in near.items()}
             if not found:
                 raise MlffError(

@@ -22,14 +22,14 @@ def group(templates: Templates, slack: NDArray[np.float64], threshold: float) ->
     merge at once, the nearest merge first, and the groups that they give are merged in turn.
     """
     labels = np.arange(len(templates))
-    means = np.hstack([templates, slack[:, None]], dtype=np.float32)
+    means: Templates = np.hstack([templates, slack[:, None]], dtype=np.float32)
     sizes = np.ones(len(means), np.float32)
     while len(means) > 1:
         blocks, whole = _blocks(means[:, :-1], threshold)
         merged, count = np.empty(len(means), np.int64), 0
         for block in blocks:
             merged[block] = count + _link(means[block], threshold)
-            count = merged[block].max() + 1
+            count = int(merged[block].max()) + 1
         labels = merged[labels]
         if whole or count == len(means):
             break

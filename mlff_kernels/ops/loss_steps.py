@@ -7,7 +7,7 @@ from the others. `summaries` is [parts, B, rows, 5]; for a part of the classes, 
     target   its own class's score, or 0 if that class is not in the part
     peak     the largest logit of the other classes, or the lowest finite number
     mass     Σ exp(logit − peak) over the other classes
-    moment   Σ exp(logit − peak)·score over them
+    moment   Σ exp(logit − peak)·score over them, if there are terms
     total    Σ loss weight·score over them, if labels are smoothed
 
 `finish(summaries, targets, options, results)` applies the margin, and fills `Results`.

@@ -4,15 +4,28 @@
 which threads then share, and would time kernels during graph capture or in deterministic mode.
 """
 
-from typing import Any
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from .. import torch_internals as internals
 from . import gpu
 
 Tiling = dict[str, int]  # a kernel's tile sizes, with num_warps and num_stages
 PROGRAMS = 256  # about two for each multiprocessor of a large GPU
+ALIGNMENT = 16  # Triton compiles a kernel again for an address that is no multiple of it
+MAX_KINDS = 4096
+
+
+class _Compiled(NamedTuple):
+    run: Callable[..., None]
+    in_order: Callable[[dict[str, Any]], tuple[Any, ...]]
+
+
+_compiled: dict[tuple[object, ...], _Compiled] = {}
 
 
 def precision(dtype: torch.dtype) -> str:
@@ -21,7 +34,29 @@ def precision(dtype: torch.dtype) -> str:
 
 
 def launch(kernel: Any, like: Tensor, programs: int, /, **arguments: Any) -> None:
-    """Runs on `like`'s device, on a one-dimensional grid, which has room for 2³¹ programs."""
-    with gpu.on_device(like.get_device()):
+    """Runs on `like`'s device, on a one-dimensional grid, which has room for 2³¹ programs.
+
+    Triton's search for the compiled kernel takes longer than a small kernel runs. So a launch that
+    is like an earlier one goes straight to what that one found.
+    """
+    device = like.get_device()
+    kind: list[object] = [kernel.fn, device, programs]
+    values = arguments.copy()
+    for name, value in arguments.items():
+        if type(value) is int or value is None:
+            kind.append(value)
+        elif isinstance(value, Tensor):
+            values[name] = address = value.data_ptr()
+            kind += value.dtype, address % ALIGNMENT
+        else:
+            kind.append(float if type(value) is float else value)
+    with gpu.on_device(device):
+        if known := _compiled.get(key := tuple(kind)):
+            known.run(*known.in_order(values), stream=internals.current_stream(device))
+            return
         # Unless it is told that it may use every register, ptxas spills a few to gain occupancy.
-        kernel.run(grid=(programs,), warmup=False, maxnreg=255, **arguments)
+        compiled = kernel.run(grid=(programs,), warmup=False, **{"maxnreg": 255} | arguments)
+    if like.is_cuda:
+        if len(_compiled) >= MAX_KINDS:
+            _compiled.clear()
+        _compiled[key] = _Compiled(compiled[programs, 1, 1], itemgetter(*kernel.arg_names))

@@ -16,6 +16,9 @@ BLOCK_CLASSES = 128  # scores are kept in blocks [rows, BLOCK_CLASSES]
 BLOCK = tl.constexpr(BLOCK_CLASSES)
 # Half-precision products keep cosines as 16-bit fixed point, with room for rounding past 1.
 FIXED_ONE = tl.constexpr(32000.0)
+# Added to a float32, this leaves the nearest integer in its low bits. A GPU's own conversions
+# would queue with the exponentials for one slow unit.
+ROUNDER, ROUNDER_BITS = tl.constexpr(12582912.0), tl.constexpr(0x4B400000)
 
 
 @triton.jit(do_not_specialize=["samples", "levels", "classes"])
@@ -82,17 +85,21 @@ def _cosines(
 def _store_cosines(at: tl.tensor, cosines: tl.tensor, mask: tl.tensor) -> None:
     if at.dtype.element_ty == tl.int16:
         # A NaN is lost here, but has reached the row's log-sum-exp.
-        finite = tl.where(tl.abs(cosines) < 1.02, cosines, 0.0)
-        tl.store(at, tl.floor(finite * FIXED_ONE + 0.5).to(tl.int16), mask)
+        bits = (cosines * FIXED_ONE + ROUNDER).to(tl.int32, bitcast=True)
+        tl.store(at, bits.to(tl.int16), mask)
     else:
         tl.store(at, cosines, mask)
 
 
 @triton.jit
-def _load_cosines(at: tl.tensor, mask: tl.tensor) -> tl.tensor:
-    cosines = tl.load(at, mask, other=0).to(tl.float32)
+def _load_cosines(at: tl.tensor, mask: tl.tensor, known: tl.tensor) -> tl.tensor:
+    """Past the last class they may be any finite value. Masking those would narrow the loads."""
+    cosines = tl.load(at, mask, other=0)
     if at.dtype.element_ty == tl.int16:
-        cosines *= 1 / FIXED_ONE
+        bits = cosines.to(tl.int32) + ROUNDER_BITS
+        cosines = (bits.to(tl.float32, bitcast=True) - ROUNDER) * (1 / FIXED_ONE)
+    else:
+        cosines = tl.where(known, cosines, 0.0)
     return cosines
 
 
@@ -121,40 +128,45 @@ def _loss_weights(loss_weight: tl.tensor, label: tl.tensor, known: tl.tensor) ->
 
 
 @triton.jit
+def _load_summary(at: tl.tensor, mask: tl.tensor) -> tl.tuple:
+    """Where the mask is false, that of no classes."""
+    return (
+        tl.load(at, mask, other=0.0),
+        tl.load(at + 1, mask, other=LOWEST),
+        tl.load(at + 2, mask, other=0.0),
+        tl.load(at + 3, mask, other=0.0),
+        tl.load(at + 4, mask, other=0.0),
+    )
+
+
+@triton.jit
+def _store_summary(at: tl.tensor, summary: tl.tuple, mask: tl.tensor) -> None:
+    for field in tl.static_range(5):
+        tl.store(at + field, summary[field], mask)
+
+
+@triton.jit
 def _summarize(
-    summary: tl.tensor,
-    exists: tl.tensor,
-    begun: tl.tensor,
+    summary: tl.tuple,
     scores: tl.tensor,
     scale: tl.tensor,
     is_target: tl.tensor,
-    loss_weight: tl.tensor,
-    label: tl.tensor,
     known: tl.tensor,
-    SMOOTHS: tl.constexpr,
-) -> None:
-    """Adds a tile to its rows' summaries, which are in memory: there are any number of levels."""
+    class_weights: tl.tensor,
+    MOMENT: tl.constexpr,
+) -> tl.tuple:
+    """Adds a tile to its rows' summaries. Without smoothing, `class_weights` is None."""
+    target, peak, mass, moment, total = summary
     is_other = known & ~is_target
-    total = tl.load(summary + 4, exists & begun, other=0.0)
-    if SMOOTHS:
-        total += tl.sum(
-            tl.where(is_other, scores, 0.0) * _loss_weights(loss_weight, label, known), 1
-        )
+    if class_weights is not None:
+        total += tl.sum(tl.where(is_other, scores, 0.0) * class_weights, 1)
+    target += tl.sum(tl.where(is_target, scores, 0.0), 1)
     logits = tl.where(is_other, scores * scale, -float("inf"))
-    peak = tl.load(summary + 1, exists & begun, other=LOWEST)
     top = tl.maximum(peak, tl.max(logits, 1))
     terms, shrink = tl.exp(logits - top[:, None]), tl.exp(peak - top)
-    target = tl.load(summary, exists & begun, other=0.0) + tl.sum(
-        tl.where(is_target, scores, 0.0), 1
-    )
-    mass = tl.load(summary + 2, exists & begun, other=0.0) * shrink + tl.sum(terms, 1)
-    moment = tl.load(summary + 3, exists & begun, other=0.0) * shrink + tl.sum(terms * scores, 1)
-    tl.debug_barrier()  # several threads read each value, and one writes it
-    tl.store(summary, target, exists)
-    tl.store(summary + 1, top, exists)
-    tl.store(summary + 2, mass, exists)
-    tl.store(summary + 3, moment, exists)
-    tl.store(summary + 4, total, exists)
+    if MOMENT:
+        moment = moment * shrink + tl.sum(terms * scores, 1)
+    return target, top, mass * shrink + tl.sum(terms, 1), moment, total
 
 
 @triton.jit
@@ -213,58 +225,44 @@ def score_kernel(
     length = tl.minimum(part_tiles * CLASSES, classes - begin).to(tl.int32)
     own = _own_class(labels + sample, exists, begin, length)[:, None]
     scale = _scales(terms, shared_scale, sample, exists)[:, None]
-    summary = summaries + (part * samples + sample) * (levels + (dw is not None)) * 5
-    i = tl.arange(0, CLASSES)[None, :]
+    summaries += (part * samples + sample) * (levels + (dw is not None)) * 5
+    i, there = tl.arange(0, CLASSES)[None, :], exists[:, None]
+    learns_scale: tl.constexpr = terms is not None
 
+    # The last row, which is DF or the only one, is summed in registers. There may be any number of
+    # rows before it, so those are summed in memory.
+    zeros = tl.zeros((SAMPLES,), tl.float32)
+    last = (zeros, zeros + LOWEST, zeros, zeros, zeros)
     for done in range(0, length, CLASSES):
         first = tl.multiple_of(begin + done, CLASSES)
         known, keeps = i < length - done, first // BLOCK < kept_blocks
         kept = _kept_tile(free, spare, first, free_blocks, free_step, rows)
         label, is_target = first + i, own - done == i
-        decision = tl.zeros((SAMPLES, CLASSES), tl.float32)
-        for level in range(levels):
+        smoothed = _loss_weights(loss_weight, label, known) if SMOOTHS else None
+        scores = tl.zeros((SAMPLES, CLASSES), tl.float32)
+        for level in range(1 if dw is None else levels):
             row = (level * tl.cast(samples, tl.int64) + sample)[:, None]
             cosines = _cosines(
-                units + row * d,
-                exists[:, None],
-                weights,
-                inverse_norms,
-                first + i,
-                known,
-                d,
-                PRECISION,
-                DEPTH,
+                units + row * d, there, weights, inverse_norms, label, known, d, PRECISION, DEPTH
             )
             if keeps:
-                _store_cosines(kept + row * BLOCK + i, cosines, exists[:, None])
-            if dw is not None:
-                decision += tl.load(dw + row, exists[:, None], other=0.0) * cosines
-            _summarize(
-                summary + level * 5,
-                exists,
-                done > 0,
-                cosines,
-                scale,
-                is_target,
-                loss_weight,
-                label,
-                known,
-                SMOOTHS,
-            )
+                _store_cosines(kept + row * BLOCK + i, cosines, there)
+            if dw is None:
+                scores = cosines
+            else:
+                scores += tl.load(dw + row, there, other=0.0) * cosines
+                summary = _load_summary(
+                    summaries + level * 5, sample < tl.where(done > 0, samples, 0)
+                )
+                summary = _summarize(
+                    summary, cosines, scale, is_target, known, smoothed, learns_scale
+                )
+                tl.debug_barrier()  # several threads read each value, and one writes it
+                _store_summary(summaries + level * 5, summary, exists)
+        last = _summarize(last, scores, scale, is_target, known, smoothed, learns_scale)
         if dw is not None:
-            _summarize(
-                summary + levels * 5,
-                exists,
-                done > 0,
-                decision,
-                scale,
-                is_target,
-                loss_weight,
-                label,
-                known,
-                SMOOTHS,
-            )
-        tl.debug_barrier()  # the next tile reads these summaries
+            tl.debug_barrier()  # the next tile reads those summaries
+    _store_summary(summaries + (0 if dw is None else levels * 5), last, exists)
 
 
 @triton.jit(do_not_specialize=["samples", "rows_each", "upstream_step"])
@@ -352,6 +350,7 @@ def score_gradient_kernel(
     step: tl.tensor,
     shared_scale: tl.tensor,
     d: tl.tensor,
+    ALL_KEPT: tl.constexpr,
     SMOOTHS: tl.constexpr,
     PRECISION: tl.constexpr,
     SAMPLES: tl.constexpr,
@@ -375,17 +374,20 @@ def score_gradient_kernel(
     i, there = tl.arange(0, CLASSES)[None, :], exists[:, None]
     known, out = first + i < classes, grad_products + class_tile * CLASSES
 
-    is_kept = first // BLOCK < kept_blocks
-    source = tl.where(is_kept, _kept_tile(free, spare, first, free_blocks, free_step, rows), out)
-    source_step = tl.where(is_kept, BLOCK, step).to(tl.int64)
-    if not is_kept:  # computed again, into the memory that their gradient then takes
-        for level in range(levels):
-            at = (level * tl.cast(samples, tl.int64) + sample)[:, None]
-            found = _cosines(
-                units + at * d, there, weights, inverse_norms, first + i, known, d, PRECISION, DEPTH
-            )
-            _store_cosines(out + at * step + i, found, there)
-    tl.debug_barrier()  # other threads of this program read them
+    source, source_step = _kept_tile(free, spare, first, free_blocks, free_step, rows), BLOCK
+    if not ALL_KEPT:  # without the product, many more programs fit on a multiprocessor
+        is_kept = first // BLOCK < kept_blocks
+        source = tl.where(is_kept, source, out)
+        source_step = tl.where(is_kept, BLOCK, step).to(tl.int64)
+        if not is_kept:  # computed again, into the memory that their gradient then takes
+            for level in range(levels):
+                at = (level * tl.cast(samples, tl.int64) + sample)[:, None]
+                vectors, label = units + at * d, first + i
+                found = _cosines(
+                    vectors, there, weights, inverse_norms, label, known, d, PRECISION, DEPTH
+                )
+                _store_cosines(out + at * step + i, found, there)
+        tl.debug_barrier()  # other threads of this program read them
 
     own = _own_class(labels + sample, exists, first, tl.minimum(classes - first, CLASSES))
     is_target, scale = own[:, None] == i, _scales(terms, shared_scale, sample, exists)
@@ -399,22 +401,24 @@ def score_gradient_kernel(
         for level in range(levels):
             row = level * tl.cast(samples, tl.int64) + sample
             weight = tl.load(dw + row, exists, other=0.0)[:, None]
-            decision += weight * _load_cosines(source + row[:, None] * source_step + i, there)
+            decision += weight * _load_cosines(
+                source + row[:, None] * source_step + i, there, known
+            )
         grad_decision = _score_gradient(
             slopes + levels * 4, exists, factor, decision, scale, is_target, known, smoothed
         )
 
     along = tl.zeros((CLASSES,), tl.float32)
-    for level in range(levels):
+    for level in range(1 if dw is None else levels):
         row = level * tl.cast(samples, tl.int64) + sample
-        cosines = _load_cosines(source + row[:, None] * source_step + i, there)
+        cosines = _load_cosines(source + row[:, None] * source_step + i, there, known)
         grad = _score_gradient(
             slopes + level * 4, exists, factor, cosines, scale, is_target, known, smoothed
         )
         if dw is not None:
             grad += tl.load(dw + row, exists, other=0.0)[:, None] * grad_decision
             sums = grad_dw + class_tile * rows + row
-            pulled = tl.load(sums, exists & (first_class > 0), other=0.0)
+            pulled = tl.load(sums, sample < tl.where(first_class > 0, samples, 0), other=0.0)
             pulled += tl.sum(grad_decision * cosines, 1)
             tl.debug_barrier()  # several threads read each value, and one writes it
             tl.store(sums, pulled, exists)
@@ -431,7 +435,7 @@ def weight_gradient_kernel(
     grad_products: tl.tensor,
     units: tl.tensor,
     radial: tl.tensor,
-    class_weight: tl.tensor,
+    weights: tl.tensor,
     inverse_norms: tl.tensor,
     unit: tl.tensor,
     out: tl.tensor,
@@ -458,11 +462,12 @@ def weight_gradient_kernel(
     inverse, along = tl.load(inverse_norms + label, known, other=0.0), tl.zeros((ROWS,), tl.float32)
     for tile in range(sample_tiles):
         along += tl.load(radial + tl.cast(tile, tl.int64) * step + label, known, other=0.0)
-    if units.dtype.element_ty != tl.float32:  # the weights were multiplied at length 1
-        sums *= inverse[:, None]
     inside = known[:, None] & (col < d)
-    weight = tl.load(class_weight + row * d + col, inside, other=0.0).to(tl.float32)
-    sums -= (along * inverse)[:, None] * (inverse[:, None] * weight)
+    weight = tl.load(weights + row * d + col, inside, other=0.0).to(tl.float32)
+    if units.dtype.element_ty == tl.float32:
+        sums -= (along * inverse)[:, None] * (inverse[:, None] * weight)
+    else:  # the weights are at length 1
+        sums = (sums - along[:, None] * weight) * inverse[:, None]
     if unit is not None:
         sums *= tl.load(unit)
     tl.store(out + row * d + col, sums, inside)

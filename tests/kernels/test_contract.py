@@ -215,10 +215,11 @@ def test_export_and_tracing_see_standard_operators(operator):
 
     inputs = tuple(operator.inputs())
     other = (inputs[0] + 1, *inputs[1:])
-    exported, traced = torch.export.export(Model(), inputs), torch.jit.trace(Model(), inputs)
+    exported = torch.export.export(Model(), inputs)
     assert "ops.mlff" not in exported.graph_module.code
     close(exported.module()(*other), operator.eager(*other))
-    close(traced(*other), operator.eager(*other))
+    if hasattr(torch.jit, "trace"):  # PyTorch 2.16 no longer has it
+        close(torch.jit.trace(Model(), inputs)(*other), operator.eager(*other))
 
 
 def test_dispatch_modes_see_the_raw_operator(operator):

@@ -206,23 +206,22 @@ def test_narrow_labels(dtype):
     )
 
 
-@pytest.mark.parametrize(("name", "margin"), [("CosFaceLoss", 0.35), ("ArcFaceLoss", 28.6)])
+@pytest.mark.parametrize(("name", "margin"), [("CosFaceLoss", 0.35), ("ArcFaceLoss", 0.5)])
 def test_matches_pytorch_metric_learning(name, margin):
     losses = pytest.importorskip("pytorch_metric_learning.losses")
     theirs = getattr(losses, name)(num_classes=11, embedding_size=24, margin=margin, scale=64)
-    options = (
-        {"kind": "arc", "margin": math.radians(margin)} if "Arc" in name else {"margin": margin}
+    ours = mk.MarginLoss(
+        24, 11, scale=64, margin=margin, kind="arc" if "Arc" in name else "additive"
     )
-    ours = mk.MarginLoss(24, 11, scale=64, **options)
-    ours.load_state_dict({"weight": theirs.W.T})
+    ours.load_state_dict(theirs.state_dict())
     features, _, labels = margin_inputs((30,))
     features[0] = 0.1 * features[0] - ours.weight.detach()[labels[0]]  # past the guard
     features.requires_grad_()
     found, expected = ours(features, labels), theirs(features, labels)
     assert_close(found, expected)
-    grad_features, grad_weight = torch.autograd.grad(expected, (features, theirs.W))
     assert_close(
-        torch.autograd.grad(found, (features, ours.weight)), (grad_features, grad_weight.T)
+        torch.autograd.grad(found, (features, ours.weight)),
+        torch.autograd.grad(expected, (features, theirs.weight)),
     )
 
 

@@ -30,6 +30,7 @@ CHUNK_VALUES, MANY_CHUNKS = 43 << 20, 40
 HALF_TILES = [(128, 64, 32, 8, 4), (64, 64, 64, 8, 3)]
 # Registers also hold the parts of three TF32 passes or, in unaligned rows, each value's address.
 SMALL_TILE = (64, 32, 16, 8, 3)
+KEPT_TILE = {"SAMPLES": 32, "CLASSES": 128, "DEPTH": 0, "num_warps": 4}
 
 
 def candidates(problem: Problem) -> list[int]:
@@ -44,6 +45,10 @@ def score_tiling(options: Options, d: int, tiling: int) -> Tiling:
     names = "SAMPLES", "CLASSES", "DEPTH", "num_warps", "num_stages"
     sizes = dict(zip(names, tile, strict=True))
     return sizes | {"CLASSES": 32} if options.smoothing else sizes  # which needs more registers
+
+
+def gradient_tiling(options: Options, d: int, tiling: int, all_kept: bool) -> Tiling:
+    return KEPT_TILE if all_kept else score_tiling(options, d, tiling)
 
 
 class Kept(NamedTuple):
@@ -164,7 +169,9 @@ def gradients(
     values = rows * classes
     chunks = max(min(cdiv(values, CHUNK_VALUES), MANY_CHUNKS), cdiv(2 * values, 3 * CHUNK_VALUES))
     step = cdiv(classes, chunks * BLOCK_CLASSES) * BLOCK_CLASSES
-    sizes, product_sizes = score_tiling(options, d, tiling), product_tiling(dtype, d % 16 == 0)
+    all_kept = kept.scores.blocks * BLOCK_CLASSES >= classes
+    sizes = gradient_tiling(options, d, tiling, all_kept)
+    product_sizes = product_tiling(dtype, d % 16 == 0)
     sample_tiles = cdiv(len(inputs.labels), sizes["SAMPLES"])
     grad_products, radial = (
         kept.units.new_empty((rows, step)),
@@ -194,6 +201,7 @@ def gradients(
             grad_dw=grad_dw,
             first_class=chunk.start,
             step=step,
+            ALL_KEPT=all_kept,
             **arguments,
         )
         if grad_units is not None:
@@ -207,7 +215,7 @@ def gradients(
                 grad_products=grad_products,
                 units=kept.units,
                 radial=radial,
-                class_weight=inputs.class_weight[chunk],
+                weights=kept.weights[chunk],
                 inverse_norms=kept.inverse_norms[chunk],
                 unit=unit,
                 out=kept.scores.gradient[chunk],
