@@ -18,6 +18,9 @@ Tiling = dict[str, int]  # a kernel's tile sizes, with num_warps and num_stages
 PROGRAMS = 256  # about two for each multiprocessor of a large GPU
 ALIGNMENT = 16  # Triton compiles a kernel again for an address that is no multiple of it
 MAX_KINDS = 4096
+# Unless it is told that it may use every register, ptxas spills a few to gain occupancy. Triton
+# 3.9 warns unless it is told whether to fuse multiplications with additions.
+OPTIONS = {"maxnreg": 255, "enable_fp_fusion": True}
 
 
 class _Compiled(NamedTuple):
@@ -54,8 +57,7 @@ def launch(kernel: Any, like: Tensor, programs: int, /, **arguments: Any) -> Non
         if known := _compiled.get(key := tuple(kind)):
             known.run(*known.in_order(values), stream=internals.current_stream(device))
             return
-        # Unless it is told that it may use every register, ptxas spills a few to gain occupancy.
-        compiled = kernel.run(grid=(programs,), warmup=False, **{"maxnreg": 255} | arguments)
+        compiled = kernel.run(grid=(programs,), warmup=False, **OPTIONS | arguments)
     if like.is_cuda:
         if len(_compiled) >= MAX_KINDS:
             _compiled.clear()

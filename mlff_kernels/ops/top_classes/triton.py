@@ -20,9 +20,9 @@ def candidates(problem: Problem) -> list[int]:
     return [0]
 
 
-def rank_tiling(dtype: torch.dtype, d: int, samples: int, slots: int) -> Tiling:
-    depth = 16 if dtype is torch.float32 or d % 16 else 32 if slots == MAX_K else 64
-    rows, warps = (16, 4) if samples <= 16 else (64, 8)
+def rank_tiling(dtype: torch.dtype, d: int, samples: int) -> Tiling:
+    depth = 16 if dtype is torch.float32 or d % 16 else 64
+    rows, warps = (16, 4) if samples <= 16 else (64, 4 if depth == 64 else 8)
     return {"ROWS": rows, "CLASSES": 64, "DEPTH": depth, "num_warps": warps, "num_stages": 3}
 
 
@@ -140,7 +140,7 @@ def forward(
     rows = scores.new_empty((samples, d), dtype=dtype)
     _measure(inputs.features, inputs.center, rows)
     slots = max(2, power_of_two(k))
-    sizes = rank_tiling(dtype, d, samples, slots)
+    sizes = rank_tiling(dtype, d, samples)
     row_tiles = cdiv(samples, sizes["ROWS"])
 
     def shortlist(block: slice) -> tuple[Tensor, Tensor]:
