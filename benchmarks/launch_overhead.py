@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import torch
 
 import mlff_kernels as mk
-from mlff_kernels import backends, torch_internals
+from mlff_kernels import backends
 from tests.kernels import offline_gpu
 from tests.kernels.support import triton_tiling
 
@@ -22,7 +22,6 @@ if __name__ == "__main__":
         from mlff_kernels.ops.subspace_fuse import cuda
 
         cuda.module = SimpleNamespace(fusion_forward=lambda *_: 1024)
-        torch_internals.current_stream = lambda _: 0
         names.append("cuda")
     layer = mk.SubspaceFusion(512, dtype=torch.bfloat16)
     inputs = torch.zeros(8, 4, 512, dtype=torch.bfloat16), layer.weight, layer.centers

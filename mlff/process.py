@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -67,4 +68,5 @@ def whole_program() -> Iterator[None]:
         with reusing_freed_memory():
             yield
     finally:
-        gc.freeze()
+        if "triton" not in sys.modules:  # whose bindings would list every frozen object as a leak
+            gc.freeze()

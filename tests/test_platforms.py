@@ -89,9 +89,7 @@ def build(tmp_path):
         code = (
             "import runpy, sys, sysconfig, pybind11.setup_helpers\n"
             "sysconfig.get_config_vars()['CXX'] = 'g++'\n"
-            "import setuptools; setup, real = setuptools.setup, sys.platform\n"
-            "def on_the_real_platform(**options): sys.platform = real; setup(**options)\n"
-            "setuptools.setup = on_the_real_platform\n"
+            "import shutil, unittest.mock; shutil._winapi = unittest.mock.Mock()\n"
             f"sys.platform = {platform!r}; runpy.run_path('setup.py')"
         )
         environment = {"PATH": str(programs), "CXX": "", "MLFF_NATIVE": ""} | environment
@@ -196,3 +194,9 @@ def test_a_run_is_locked_until_it_is_killed_though_its_loaders_live(tmp_path):
         assert holder.wait() == -signal.SIGKILL
         with RunFolder(tmp_path).claimed(mlff.Settings(), resume=True):
             assert RunFolder(tmp_path).config.exists()
+
+
+def test_a_command_that_loaded_triton_ends_quietly():
+    pytest.importorskip("triton")
+    result = python("-c", "from mlff.process import *\nwith whole_program(): import triton")
+    assert (result.returncode, result.stderr) == (0, "")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from triton.compiler import CompiledKernel
 
 from .. import torch_internals as internals
 from . import gpu
@@ -58,7 +59,7 @@ def launch(kernel: Any, like: Tensor, programs: int, /, **arguments: Any) -> Non
             known.run(*known.in_order(values), stream=internals.current_stream(device))
             return
         compiled = kernel.run(grid=(programs,), warmup=False, **OPTIONS | arguments)
-    if like.is_cuda:
+    if isinstance(compiled, CompiledKernel):  # the interpreter has none
         if len(_compiled) >= MAX_KINDS:
             _compiled.clear()
         _compiled[key] = _Compiled(compiled[programs, 1, 1], itemgetter(*kernel.arg_names))

@@ -23,15 +23,17 @@ def sets_for(arch):
     return ["usual", "ragged", "others", *([MORE[arch]] if arch in MORE else [])]
 
 
+def compiling_environment():
+    return {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+
+
 @pytest.fixture(scope="module")
 def compiled(pytestconfig):
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-
     def compile_for(arch):
         command = [sys.executable, "-m", "tests.kernels.offline_gpu.compile", str(arch)]
         return json.loads(
             subprocess.check_output(
-                command + sets_for(arch), cwd=pytestconfig.rootpath, env=environment
+                command + sets_for(arch), cwd=pytestconfig.rootpath, env=compiling_environment()
             )
         )
 
@@ -55,3 +57,15 @@ def test_products_use_tensor_cores(compiled, arch):
             rows = tile.get("ROWS") or tile["SAMPLES"] * tile.get("LEVELS", 1)
             if arch == 90 and rows >= 64:
                 assert kernel["mma"] == ["wgmma"], kernel
+
+
+def test_a_repeated_launch_is_the_one_that_triton_would_make(pytestconfig):
+    command = [sys.executable, "-m", "tests.kernels.offline_gpu.repeat"]
+    result = subprocess.run(
+        command,
+        cwd=pytestconfig.rootpath,
+        env=compiling_environment(),
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
