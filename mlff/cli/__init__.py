@@ -41,7 +41,9 @@ def build_parser() -> Parser:
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(printable(record.getMessage()), file=sys.stderr)
+        from tqdm import tqdm  # which moves a progress bar out of the way
+
+        tqdm.write(printable(record.getMessage()), file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -50,11 +50,12 @@ def from_faces(model: Embedder, faces: Faces, task: str, aligned: bool | None) -
     classes = overlap.classes(trust_numbers=task == "closed")
     inputs = Inputs(model, len(scan.failures))
 
-    familiar = new & (classes[used] >= 0) & (task != "open")
+    own = np.where(classes < len(model.people), classes, -1)
+    familiar = new & (own[used] >= 0) & (task != "open")
     if familiar.any() and isinstance(model, FaceModel):
         failures = {int(chosen[at]): error for at, error in scan.failures.items()}
         features = scan.features_of(familiar)
-        known = KnownPeople(faces, classes, used[familiar], features, failures, overlap.of_photos())
+        known = KnownPeople(faces, own, used[familiar], features, failures, overlap.of_photos())
         inputs = replace(inputs, known=known)
 
     strange = new & (classes[used] < 0) & (task != "closed")

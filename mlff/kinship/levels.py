@@ -83,6 +83,9 @@ class LevelScorer:
         pairs = zip(parents.levels, children.levels, strict=True)
         return cls(recipe, [Level.fit(recipe, a, b, between_steps) for a, b in pairs])
 
+    def takes(self, features: Levels) -> bool:
+        return [x.shape[2:] for x in features.levels] == [x.mean[:, 0].shape for x in self.levels]
+
     def cosines(self, parents: Levels, children: Levels) -> Tensor:
         """[2, N]: of the two faces, and of the relatives that the network predicts for them.
         Each is the mean over levels."""

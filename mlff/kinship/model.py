@@ -20,6 +20,7 @@ from .scorer import Scorer
 from .validation import cross_validate, fit, mix, recipe_for, scorer_for
 
 KIND = "kinship model"
+NEEDS_FACE_MODEL = "this model needs the face model that it was trained with"
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,14 @@ class KinshipModel:
             The `score`, and on which side of the `threshold` it lies.
         """
         if self.face_model and (face_model is None or face_model.fingerprint() != self.face_model):
-            raise MlffError(
-                "this model needs the face model that it was trained with: use --face-model"
-            )
+            remedy = "this is another one" if face_model else "use --face-model"
+            raise MlffError(f"{NEEDS_FACE_MODEL}: {remedy}")
         finder = Detector(detector)
         crops = np.stack([crop(image, self.style, finder) for image in (parent, child)])
         recipe = self.scorer.recipe
         features: Any = describe(crops, recipe, face_model)  # of the kind that its scorer takes
+        if self.face_model and not self.scorer.takes(features):
+            raise MlffError(f"{NEEDS_FACE_MODEL}: an ONNX export and its source have other levels")
         score = mix(self.scorer.cosines(features[:1], features[1:]).numpy(), recipe.share).item()
         return Resemblance(score, self.threshold, score > self.threshold, self.accuracy)
 

@@ -52,6 +52,9 @@ class Scorer:
         x = by_patch(features) - self.mean
         return x if self.whitening is None else x @ self.whitening
 
+    def takes(self, features: Tensor) -> bool:
+        return features.shape[2:] == self.mean[:, 0].shape
+
     def cosines(self, parents: Tensor, children: Tensor) -> Tensor:
         """[2, N]: the candidate's with the parent, and with the child that the network predicts."""
         if self.recipe.input == "colour":
@@ -95,6 +98,7 @@ def cosine(a: Tensor, b: Tensor, views: int) -> Tensor:
 def whitening_of(x: Tensor, floor: float) -> Tensor:
     """[patches, N, width] -> [patches, width, width]. The floor keeps directions that hold only
     noise from being blown up."""
-    variances, directions = torch.linalg.eigh(x.mT @ x / x.shape[1])
+    # In float32, LAPACK fails where many channels are always 0.
+    variances, directions = torch.linalg.eigh((x.mT @ x / x.shape[1]).double())
     floored = variances + floor * variances.mean(1, keepdim=True) + 1e-9
-    return directions * floored.rsqrt()[:, None]
+    return (directions * floored.rsqrt()[:, None]).to(x.dtype)

@@ -1,5 +1,6 @@
 """Five-fold cross-validation, in which nothing is chosen on the fold that is tested."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement, product
@@ -21,6 +22,8 @@ from .features import Features, describe
 from .levels import LevelScorer
 from .recipes import RECIPES, Recipe
 from .scorer import Scorer
+
+log = logging.getLogger(__name__)
 
 LEVEL_CENTRES = 256  # a network has a whole level to cover, and not one patch
 
@@ -145,6 +148,8 @@ def recipe_for(method: str, input: str | None, face_model: Embedder | None) -> R
     if method not in RECIPES:
         raise MlffError(f"method: got {method!r}, expected one of {', '.join(RECIPES)}")
     recipe, input = RECIPES[method], input or ("mlff" if face_model else None)
+    if face_model and input in ("pixels", "hog"):
+        log.warning("The input is %s, so the face model's levels are not used.", input)
     if not input or recipe.input == "colour":
         return recipe
     if input in ("mlff", "levels"):

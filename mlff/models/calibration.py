@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -148,7 +148,7 @@ class _Impostors:
         z *= self.counted
         self.spread, self.spreads = (np.sqrt(2 * np.maximum(x, 0)) for x in self._average(z))
 
-    def _by_person(self, values: NDArray[np.generic]) -> Floats:
+    def _by_person(self, values: NDArray[Any]) -> Floats:
         sums = values.sum(0, dtype=np.float64) + values.sum(1, dtype=np.float64)
         return np.bincount(self.labels, sums).astype(float)
 

@@ -111,6 +111,7 @@ class Embedder(ABC):
     precision: Precision
     # What is known of its training.
     people: list[str]
+    earlier_people: list[str]  # only the run that it was fine-tuned from had classes for them
     photos: Digests
     photo_classes: Indices | None
     photos_known_by: KnownBy

@@ -108,7 +108,8 @@ class FusionHead(nn.Module):
         template: Template = "projected",
     ) -> None:
         super().__init__()
-        if isinstance(levels, Tensor) or not levels or not all(2 <= x.ndim <= 4 for x in levels):
+        listed = isinstance(levels, Sequence) and len(levels) > 0
+        if not (listed and all(isinstance(x, Tensor) and 2 <= x.ndim <= 4 for x in levels)):
             raise MlffError("levels: expected a list of [B, C, H, W], [B, T, C] or [B, C] tensors")
         if template not in get_args(Template):
             raise MlffError(f"template: got {template!r}, expected one of {get_args(Template)}")

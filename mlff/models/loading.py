@@ -16,7 +16,7 @@ from ..faces.detection import Detector
 from ..files import StrPath
 from .backbones.timm import HUB_PREFIXES
 from .embedder import Embedder, Precision
-from .model import FaceModel, model_file, open_face_model
+from .model import FaceModel, is_face_model, model_file, open_face_model
 from .pretrained import dlib, insightface, onnx, timm
 from .pretrained.base import Pretrained
 
@@ -28,7 +28,7 @@ NAMES: list[tuple[Callable[[str], bool], Callable[[str, torch.device], Embedder]
     (lambda name: name.startswith(HUB_PREFIXES), timm.open_timm),
 ]
 FILES: list[tuple[Callable[[bytes], bool], Callable[[Path, torch.device], Embedder]]] = [
-    (lambda head: head[5:9] == b"\0\0\0{", open_face_model),
+    (is_face_model, open_face_model),
     (dlib.recognises, dlib.open_dlib),
     (insightface.recognises, insightface.open_insightface),
     (onnx.recognises, onnx.open_onnx),

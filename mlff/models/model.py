@@ -23,7 +23,7 @@ from .backbones import traits
 from .calibration import Calibration
 from .embedder import Embedder, Precision
 from .network import FaceNetwork
-from .storage import open_tensors, prefixed, save_tensors, without_prefix
+from .storage import names_of, names_tensor, open_tensors, prefixed, save_tensors, without_prefix
 from .training_photos import KnownBy
 
 MODEL_FILE, KIND = "model.safetensors", "face model"
@@ -44,6 +44,7 @@ class FaceModel(Embedder):
     photo_classes: Indices | None = field(default=None, repr=False)  # for each of `photos`
     photos_known_by: KnownBy = "content"
     precision: Precision = "auto"
+    earlier_people: list[str] = field(default_factory=list, repr=False)
 
     def __post_init__(self) -> None:
         self.network.eval().requires_grad_(False)
@@ -118,11 +119,10 @@ class FaceModel(Embedder):
         tensors = {
             "class_weight": self.class_weight,
             "photos": torch.from_numpy(self.photos),
-            # A tensor, because millions of names would not fit the header.
-            "people": torch.frombuffer(
-                bytearray(json.dumps(self.people).encode()), dtype=torch.uint8
-            ),
+            "people": names_tensor(self.people),
         }
+        if self.earlier_people:
+            tensors["earlier_people"] = names_tensor(self.earlier_people)
         if self.photo_classes is not None:
             tensors["photo_classes"] = torch.from_numpy(self.photo_classes).int()
         save_tensors(path, KIND, info, tensors | prefixed("network", self.network.state_dict()))
@@ -133,6 +133,11 @@ def model_file(path: StrPath) -> Path:
     return Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
 
 
+def is_face_model(head: bytes) -> bool:
+    """By a file's first bytes, which only show that it is safetensors."""
+    return head[5:9] == b"\0\0\0{"
+
+
 def open_face_model(path: Path, device: torch.device) -> FaceModel:
     with open_tensors(path, KIND) as stored, torch.random.fork_rng(devices=[]):
         info, tensors = (
@@ -141,7 +146,7 @@ def open_face_model(path: Path, device: torch.device) -> FaceModel:
         )
         network = FaceNetwork(Architecture(**info["architecture"]))
         network.load_state_dict(without_prefix("network", tensors))
-        people = json.loads(tensors["people"].numpy().tobytes())
+        people = names_of(tensors["people"])
         if tensors["class_weight"].shape != (len(people), network.architecture.dim):
             raise ValueError("its class weights do not fit its people")
         return FaceModel(
@@ -157,6 +162,9 @@ def open_face_model(path: Path, device: torch.device) -> FaceModel:
             Detector(),
             tensors["photo_classes"].long().numpy() if "photo_classes" in tensors else None,
             info["photos_known_by"],
+            earlier_people=names_of(tensors["earlier_people"])
+            if "earlier_people" in tensors
+            else [],
         )
 
 

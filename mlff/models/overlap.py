@@ -21,7 +21,8 @@ class Overlap:
 
     def __init__(self, model: Embedder, faces: Faces) -> None:
         self.model, self.faces, self.digests = model, faces, faces.digests()
-        numbers = {name_key(name): i for i, name in reversed(list(enumerate(model.people)))}
+        people = model.people + model.earlier_people
+        numbers = {name_key(name): i for i, name in reversed(list(enumerate(people)))}
         self._by_name = np.array([numbers.get(name_key(x), -1) for x in faces.people], np.int64)
         self._knows_content = model.photos_known_by != "name"
         if self._knows_content:
@@ -54,7 +55,8 @@ class Overlap:
         return bool(numbered and (self._by_name >= 0).any() and not self.trained.any())
 
     def classes(self, trust_numbers: bool = False) -> Indices:
-        """The model's class for each photo's person, or -1 for a stranger."""
+        """The model's class for each photo's person, or -1 for a stranger. Its
+        `earlier_people` are numbered after its classes."""
         votes: dict[int, Counter[int]] = defaultdict(Counter)
         pairs = self.faces.labels[self.trained].tolist(), self._trained_as[self.trained].tolist()
         for person, trained_as in zip(*pairs, strict=True):

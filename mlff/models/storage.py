@@ -117,3 +117,12 @@ def without_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tens
     """Only those that have it."""
     start = f"{prefix}."
     return {name.removeprefix(start): x for name, x in tensors.items() if name.startswith(start)}
+
+
+def names_tensor(names: list[str]) -> Tensor:
+    """A tensor, because millions of names would not fit the header."""
+    return torch.frombuffer(bytearray(json.dumps(names).encode()), dtype=torch.uint8)
+
+
+def names_of(tensor: Tensor) -> list[str]:
+    return json.loads(tensor.numpy().tobytes())

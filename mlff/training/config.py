@@ -89,6 +89,7 @@ def resumed(saved: dict[str, Any], given: dict[str, Any], started: bool) -> dict
         free = Settings.__dataclass_fields__[name].metadata["free"]
         free |= started and (name in SELECTING or (name == "epochs" and value > (before or 0)))
         if not free and value != before and (started or before is not None):
-            raise MlffError(f"{name}: got {value!r}, but the run to resume has {before!r}")
+            hint = "; it can only be given more" if name == "epochs" else ""
+            raise MlffError(f"{name}: got {value!r}, but the run to resume has {before!r}{hint}")
         merged[name] = value
     return merged

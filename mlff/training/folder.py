@@ -41,6 +41,10 @@ class RunFolder:
         return self.checkpoints / "split.safetensors"
 
     @property
+    def ancestry(self) -> Path:
+        return self.checkpoints / "ancestry.safetensors"
+
+    @property
     def best(self) -> Path:
         """By validation."""
         return self.checkpoints / "best.safetensors"
@@ -61,6 +65,11 @@ class RunFolder:
         for path, target in moves.items():
             path.rename(target)
             log.info("The run's earlier %s is now %s.", path.name, target)
+        if self.model in moves:
+            log.warning(
+                "Its threshold and galleries go with that earlier model. The new one will need "
+                "`mlff calibrate`, and a gallery of its own."
+            )
 
     def checkpoint(self, step: int) -> Path:
         return self.checkpoints / f"step-{step:012}"

@@ -30,6 +30,7 @@ from ..models.model import FaceModel, open_face_model
 from ..process import reusing_freed_memory
 from ..results import Result
 from . import checkpoints
+from .ancestry import Ancestry
 from .cluster import Cluster, join
 from .config import read_config, read_run_config, resumed, with_whole_paths, write_run_config
 from .finishing import held_out_accuracy, trained_model
@@ -142,7 +143,11 @@ class _Run:
         self.settings, self.loader = self._load(data, record)
         self.pictures = self.loader.picture_digests()
         self.split = self._split(record)
-        self.training, self.tested = self.split.training, self.split.tested(self.pictures)
+        self.ancestry = ancestry = (
+            Ancestry.load(folder.ancestry) if progress else Ancestry.of(self.settings.weights)
+        )
+        self.training = self.split.training
+        self.tested = self.split.tested(self.pictures, ancestry.photos if ancestry else None)
         frozen_head = progress.frozen_head if progress else None
         self.trainer = Trainer(self.settings, self.training.labels, cluster, frozen_head)
         self.first = progress.step if progress else 0
@@ -151,8 +156,10 @@ class _Run:
         self.validation = None
         with cluster.together():
             if self.settings.validate and not cluster.rank:
-                known = self.loader.faces.people, self.split.record.digests
-                self.validation = Validation(self.settings.validate, data, *known, folder)
+                self.validation = Validation(self.settings.validate, data, folder)
+                self.validation.refuse(self.loader.faces.people, self.split.record.digests)
+                if ancestry:
+                    self.validation.refuse(ancestry.people, ancestry.photos)
         # With more epochs than it was begun with, a finished run goes on.
         self.extends = finished_epochs * self.trainer.steps_per_epoch == self.first
         if self.first < self.trainer.steps and not (self.first and self.extends):
@@ -228,6 +235,16 @@ class _Run:
         )
         if self.progress:
             log.info("Resuming from step %d of %d.", self.first, trainer.steps)
+        elif settings.weights:
+            rate = 0 if settings.freeze else settings.learning_rate * settings.pretrained_rate
+            log.info(
+                "Reusing the %s of %s, at a learning rate of %g.",
+                *(settings.reuse, settings.weights, rate),
+            )
+        elif settings.freeze and not settings.pretrained:
+            log.warning("freeze: there are no weights to start from, so the backbone stays random.")
+        if settings.levels and settings.method != "mlff":
+            log.warning("levels: %s has only the last one.", settings.method)
         if settings.validate and self.first in trainer.validation_steps():
             self._validate(self.first)  # in case it was stopped between the checkpoint and this
         if self.first == trainer.steps:
@@ -238,6 +255,8 @@ class _Run:
                 write_run_config(folder.config, self.given, settings)
                 if not self.progress or self.progress.version == 1:
                     self.split.record.save(folder.split)
+                if self.ancestry:
+                    self.ancestry.save(folder.ancestry)
         data, steps = self.split.record.checksum(), range(self.first, trainer.steps)
         batches = self.loader.batches(
             training, (self.cluster.own_part(trainer.batch(x)) for x in steps)
@@ -255,6 +274,8 @@ class _Run:
     def _model(self) -> FaceModel:
         model = trained_model(self.folder, self.trainer, self.loader, self.split, self.pictures)
         model.detector = Detector(self.settings.detector)
+        if self.ancestry:
+            self.ancestry.pass_on(model)
         return model
 
     def _validate(self, step: int) -> float | None:

@@ -60,11 +60,15 @@ class Split:
     def training(self) -> Faces:
         return self.faces.take(~self.record.held)
 
-    def tested(self, pictures: Digests | None) -> Faces:
+    def tested(self, pictures: Digests | None, earlier: Digests | None = None) -> Faces:
         """Each held-out photo once, and no copy of a training photo, which a version 1 run can
-        have there. `pictures` are the digests of the data's pictures, if those are known."""
+        have there. `pictures` are the digests of the data's pictures, if those are known, and
+        `earlier` those of the photos that the first weights were trained on."""
         own = None if pictures is None else pictures[self.order]
         first, held = first_alike(joined(self.record.digests, own)), self.record.held
+        for digests in self.record.digests, own:
+            if earlier is not None and digests is not None:
+                held = held & ~np.isin(digests, earlier[earlier != UNREADABLE])
         return self.faces.take(
             held & (first == np.arange(len(first))) & ~np.isin(first, first[~held])
         )

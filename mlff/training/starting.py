@@ -78,9 +78,11 @@ def with_weights(given: Settings, are_crops: bool) -> Settings:
     defaults = Settings()
     for name, value in decided.items():
         if getattr(given, name) not in (value, getattr(defaults, name)):
-            way_out = "" if name == "backbone" else "; --reuse backbone takes only that part"
+            less = "backbone" if name in ("size", "dim") else "embedding"
+            way_out = "" if name == "backbone" else f"; --reuse {less} takes only that part"
+            has = "all of them" if name == "levels" and value is None else repr(value)
             raise MlffError(
-                f"{name}: got {getattr(given, name)!r}, but {given.weights} has {value!r}{way_out}"
+                f"{name}: got {getattr(given, name)!r}, but {given.weights} has {has}{way_out}"
             )
     if reuse != "backbone":
         decided["aligned"] = model.aligned if given.aligned is None else given.aligned

@@ -25,6 +25,7 @@ from .folder import RunFolder
 log = logging.getLogger(__name__)
 
 MAX_PHOTOS, MAX_PHOTOS_EACH = 3000, 10
+RATE = 1e-3  # of false accepts, unless there are too few pairs to measure it
 
 
 def _open(path: Path, data: StrPath | Faces) -> Faces | Pairs:
@@ -45,34 +46,26 @@ def _open(path: Path, data: StrPath | Faces) -> Faces | Pairs:
 
 
 class Validation:
-    """`people` and `photos` are the run's own, held out or not."""
-
-    def __init__(
-        self,
-        path: str,
-        data: StrPath | Faces,
-        people: list[str],
-        photos: Digests,
-        folder: RunFolder,
-    ) -> None:
+    def __init__(self, path: str, data: StrPath | Faces, folder: RunFolder) -> None:
         self.path, self.folder, self.data = path, folder, _open(Path(path), data)
-        self._reported = False
+        self._reported, self._names = False, self.data.people or []
         if isinstance(self.data, Faces):
-            self._refuse_known(self.data.people, self.data.digests(), people, photos)
-            self.data = self._sample(self.data)
+            self._digests, self.data = self.data.digests(), self._sample(self.data)
+            counts = np.bincount(self.data.labels)
+            strangers = int(counts.sum() ** 2 - counts @ counts) // 2
+            self._rate = max(RATE, min(metrics.measurable_rates(strangers), default=0.1))
         else:
             require("sklearn", "eval")
             files = self.data.images
             digests = [file_digest(x) if isinstance(x, bytes) else digest_of_path(x) for x in files]
-            self._refuse_known(self.data.people or [], np.array(digests), people, photos)
+            self._digests = np.array(digests)
 
-    def _refuse_known(
-        self, names: list[str], digests: Digests, people: list[str], photos: Digests
-    ) -> None:
+    def refuse(self, people: list[str], photos: Digests) -> None:
+        """Raises if it has any of these, which are trained on or held out."""
         trained = set() if are_numbers(people) else set(map(name_key, people))
-        if known := sorted({name for name in names if name_key(name) in trained}):
+        if known := sorted({name for name in self._names if name_key(name) in trained}):
             cause = f"{len(known)} of its people, such as {known[0]}, are trained on"
-        elif shared := np.isin(digests[digests != UNREADABLE], photos).sum():
+        elif shared := np.isin(self._digests[self._digests != UNREADABLE], photos).sum():
             cause = f"{shared} of its photos are of people who are trained on"
         else:
             return
@@ -95,7 +88,7 @@ class Validation:
 
     @property
     def measure(self) -> str:
-        return "TAR at FAR 0.001" if isinstance(self.data, Faces) else "accuracy"
+        return f"TAR at FAR {self._rate:g}" if isinstance(self.data, Faces) else "accuracy"
 
     def score(self, model: FaceModel) -> float:
         data = self.data
@@ -108,7 +101,7 @@ class Validation:
             report_failures(failures, len(images))
             self._reported = True
         if isinstance(data, Faces):
-            return true_accept_rate(templates, np.delete(data.labels, list(failures)))
+            return true_accept_rate(templates, np.delete(data.labels, list(failures)), self._rate)
         pairs = data.without(failures)
         scores = (templates[pairs.first] * templates[pairs.second]).sum(1)
         return metrics.verification(scores, pairs.same, pairs.folds).accuracy

@@ -12,9 +12,11 @@ from safetensors.torch import load_file
 
 import mlff
 import mlff_kernels as mk
+from mlff.data.synthetic import synthetic_faces
 from mlff.evaluation.all_pairs import true_accept_rate
 from mlff.training.validation import Validation
 
+from .conftest import write_people
 from .support import TINY, finish, flags, start, stopped_run, weights
 from .test_pretrained import write_onnx
 
@@ -220,3 +222,34 @@ def test_the_head_says_what_is_wrong():
         head([torch.zeros(2, 3, 9, 9)])
     with pytest.raises(mlff.MlffError, match="has no classes"):
         head.loss(head([torch.randn(2, 3, 8, 8)]), torch.zeros(2, dtype=torch.long))
+
+
+def test_a_fine_tuned_run_has_seen_what_its_source_saw(cli, run, people, strangers, tmp_path):
+    pytest.importorskip("sklearn")
+    tuned, source = tmp_path / "tuned", mlff.load(run)
+    refused = "train", strangers, "--out", tmp_path / "no", "--weights", run, "--validate", people
+    cli(*refused, fails="7 of its people")
+    mlff.train(strangers, tuned, weights=str(run), **TINY)
+    shutil.rmtree(run)
+    mlff.train(strangers, tuned, resume=True, epochs=3)
+    model = mlff.load(tuned)
+    assert model.earlier_people == source.people and not model.pretrained
+    cli("eval", tuned, people, fails="the model trained on 42 of 56 photos")
+    others = synthetic_faces(12, 3, seed=2)
+    assert mlff.evaluate(model, others).verification.overlap == "unseen people"
+    mixed = write_people(shutil.copytree(people, tmp_path / "mixed"), others)
+    assert mlff.calibrate(model, mixed).people == 12
+
+
+def test_photos_that_the_source_trained_on_are_not_called_held_out(run, people, tmp_path):
+    faces = mlff.open_faces(people)
+    first, second = (faces.held_out(0.25, seed, faces.digests()) for seed in (0, 1))
+    result = mlff.train(people, tmp_path / "tuned", weights=str(run), seed=1, **TINY)
+    assert result.held_out_photos == (first & second).sum() < second.sum()
+    assert mlff.load(tmp_path / "tuned").earlier_people == []
+
+
+def test_few_validation_pairs_get_a_rate_that_they_can_show(cli, people, tmp_path):
+    few = write_people(tmp_path / "few", synthetic_faces(10, 3, seed=2))
+    cli("train", people, "--out", tmp_path / "run", *flags(validate=few))
+    assert "TAR at FAR 0.01 " in cli.messages

@@ -89,3 +89,20 @@ def test_a_file_from_before_levels_scores_by_its_network_alone(finished_run, tmp
     save_tensors(tmp_path / "kin", "kinship model", info | {"recipe": old}, scorer.tensors())
     score = kinship.load(tmp_path / "kin").verify(*CROPS[:2], face_model=model).score
     assert score == pytest.approx(scorer.cosines(features[:1], features[1:2])[1].item(), abs=1e-3)
+
+
+def test_few_pairs_with_dlibs_silent_channels(data, dlib, tmp_path):
+    """Many channels are 0 in all of so few faces."""
+    faces = sorted(data.glob("kinfacew/KinFaceW-I/images/father-dau/*.jpg"))[:80]
+    rows = (f"{a},{b}\n" for a, b in zip(faces[::2], faces[1::2], strict=True))
+    (tmp_path / "kin.csv").write_text("".join(rows))
+    model = kinship.train(tmp_path / "kin.csv", "default without network", face_model=dlib)
+    assert model.accuracy > 0.6 and model.verify(*faces[:2], face_model=dlib).kin
+
+
+def test_an_export_does_not_stand_in_for_a_model_with_maps(finished_run, families, monkeypatch):
+    model = mlff.load(finished_run)
+    trained = kinship.train(families, "mean-removed cosine", face_model=model)
+    monkeypatch.setattr(model, "maps", lambda crops: [])
+    with pytest.raises(mlff.MlffError, match="an ONNX export and its source"):
+        trained.verify(*CROPS[:2], face_model=model)

@@ -39,7 +39,7 @@ class Pretrained(Embedder):
         self.identity, self._framing, self._width = identity, framing, width
         self.calibration, self.detector, self.precision = calibration, Detector(), "auto"
         self.aligned, self.pretrained, self._mirror = True, True, False
-        self.people, self.photos = [], np.zeros(0, np.int64)
+        self.people, self.earlier_people, self.photos = [], [], np.zeros(0, np.int64)
         self.photo_classes, self.photos_known_by = None, "content"
         self.file: Path | None = None
 
