@@ -23,6 +23,8 @@ def setting(device):
         parts.append("1 thread")
     if device == "cpu" and (instruction_set := os.environ.get("MLFF_CPU_ISA")):
         parts.append(instruction_set)
+    elif device == "cpu" and not native.cpu.instruction_set().startswith("avx512"):
+        parts.append("no AVX-512")
     return ", ".join(parts)
 
 
