@@ -21,6 +21,7 @@ from PIL import Image
 
 import mlff
 from mlff.data.synthetic import synthetic_faces
+from mlff.devices import has_bfloat16
 from mlff.faces.alignment import CROP
 from mlff.models.architecture import Architecture
 from mlff.models.backbones.iresnet import IResNet
@@ -163,10 +164,11 @@ class Work:
 def seconds_a_photo(training):
     """Of the default backbone alone, as it is stored, on pixels that are ready."""
     backbone = FaceNetwork(Architecture()).backbone.train(training)
+    half = training and has_bfloat16(torch.device("cpu"))
     x = torch.randn(64, 64, 64, 3).permute(0, 3, 1, 2)
 
     def call():
-        with torch.set_grad_enabled(training), torch.autocast("cpu", enabled=training):
+        with torch.set_grad_enabled(training), torch.autocast("cpu", enabled=half):
             out = backbone(x)[-1]
         if training:
             out.sum().backward()
@@ -266,6 +268,10 @@ def works(tmp_path_factory, pytestconfig):
 def test_command(benchmark, record, works, tmp_path, name):
     size, arguments, bare = COMMANDS[name]
     command = name.partition(",")[0].split()
+    # Generated patterns look like no crop.
+    command += ["--aligned"] * (
+        name in ("eval", "calibrate", "embed", "enroll", "identify", "verify")
+    )
     lines = [[*command, *arguments(work, tmp_path / str(work.scale))] for work in works]
     runs = benchmark.pedantic(lambda: [process("-m", "mlff", *line) for line in lines])
     for run, work in zip(runs, works, strict=True):

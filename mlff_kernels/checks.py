@@ -92,7 +92,12 @@ def names_no_class(labels: Tensor, classes: int, ignore_index: int) -> Tensor:
 
 def check_label_values(labels: Tensor, classes: int, ignore_index: int) -> None:
     """On the CPU only: elsewhere reading them would stall the device, and the loss is NaN."""
-    if labels.is_cpu and len(bad := labels[names_no_class(labels, classes, ignore_index)]):
+    if not labels.is_cpu or not labels.numel():
+        return
+    lowest, highest = labels.aminmax()  # which mostly settles it, in one operator and not six
+    if int(lowest) >= 0 and int(highest) < classes:
+        return
+    if len(bad := labels[names_no_class(labels, classes, ignore_index)]):
         raise IndexError(
             f"labels: got {int(bad[0])}, expected 0 to {classes - 1} or ignore_index, "
             f"{ignore_index}"

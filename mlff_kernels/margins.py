@@ -83,7 +83,8 @@ def combined(margin: object) -> Margin:
 def adaface(margin: object, quality: Term = 0.0) -> Margin:
     """AdaFace: cos(θ − m·q) − m·q − m, for a quality q from −1 to 1 that `MarginLoss` finds."""
     m = _as_angle("margin", margin)
-    return Margin(1.0, -m * quality, m * quality + m, Outside.CLAMPED)
+    share = m * quality
+    return Margin(1.0, -share, share + m, Outside.CLAMPED)
 
 
 KINDS: dict[str, Callable[[Any], Margin]] = {"additive": additive, "arc": arc, "combined": combined}

@@ -1,6 +1,7 @@
 """The operators as modules that own their parameters."""
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -188,9 +189,10 @@ class MarginLoss(nn.Module):
         options = self._options(scale, margin)
         if self.kind == "adaface":
             self._check(features, labels, options)
+            norms = self._norms(features)
             if self.training and not internals.is_recomputing():
-                self._track(features, labels)
-            options = self._options(scale, margin, self._quality(features))
+                self._track(norms, labels)
+            options = self._options(scale, margin, self._quality(norms))
         execution = Execution(self.backend, self.score_budget, self.process_group, process_sizes)
         return loss(features, None, self.weight, labels, options, execution)
 
@@ -214,7 +216,7 @@ class MarginLoss(nn.Module):
         if self.process_group is not None:
             raise ValueError("labels: a shard's logits have no margin, as it lacks other classes")
         if self.kind == "adaface":
-            options = self._options(scale, margin, self._quality(features))
+            options = self._options(scale, margin, self._quality(self._norms(features)))
         return reference.margin_logits(cosines, labels.long(), options)
 
     def _options(self, scale: Term | None, margin: Any, quality: Term = 0.0) -> LossOptions:
@@ -250,20 +252,19 @@ class MarginLoss(nn.Module):
     def _norms(self, features: Tensor) -> Tensor:
         return torch.linalg.vector_norm(reference.widen(features.detach()), dim=1)
 
-    def _quality(self, features: Tensor) -> Tensor:
+    def _quality(self, norms: Tensor) -> Tensor:
         """From −1 for the shortest features to 1 for the longest."""
-        spread = self.running_std.clamp_min(1e-3) / CONCENTRATION
-        return ((self._norms(features) - self.running_mean) / spread).clamp(-1, 1)
+        deviations = (norms - self.running_mean).div_(self.running_std.clamp_min(1e-3))
+        return deviations.mul_(CONCENTRATION).clamp_(-1, 1)
 
-    def _track(self, features: Tensor, labels: Tensor) -> None:
+    def _track(self, norms: Tensor, labels: Tensor) -> None:
         """Moves the running statistics towards those of all processes' counted samples."""
         if self.running_mean.itemsize < 4:  # as `.half()` leaves it, where a step would round away
             self.running_mean, self.running_std = (
                 self.running_mean.float(),
                 self.running_std.float(),
             )
-        norms = self._norms(features)
-        counted = (labels.long() != self.ignore_index) & norms.isfinite()
+        counted = (labels.long() != self.ignore_index) & (norms < math.inf)
 
         def total(values: Tensor) -> Tensor:
             sums = torch.where(counted, values, 0).sum(-1)
@@ -271,12 +272,11 @@ class MarginLoss(nn.Module):
                 dist.all_reduce(sums, group=self.process_group)
             return sums
 
-        count, length = total(torch.stack([torch.ones_like(norms), norms]))
+        count, length = total(torch.stack([torch.ones_like(norms), norms])).unbind()
         mean = length / count
-        std = (total((norms - mean).square()) / (count - 1)).sqrt()
+        std = total((norms - mean).square_()).div_(count - 1).sqrt_()
         for running, value, fewest in (self.running_mean, mean, 1), (self.running_std, std, 2):
-            moved = running + MOMENTUM * (value - running)
-            running.copy_(torch.where(count >= fewest, moved, running))
+            running.lerp_(torch.where(count >= fewest, value, running).to(running), MOMENTUM)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "MarginLoss":
         """A copy shares the process group, which cannot be copied."""
