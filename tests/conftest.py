@@ -23,6 +23,11 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("thorough") and not os.environ.get("MLFF_THOROUGH"):
+        pytest.skip("MLFF_THOROUGH is not set")
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

@@ -179,13 +179,17 @@ def test_grouping_in_blocks_finds_clear_groups(seed, block, people):
     assert ((labels[:, None] == labels) == (truth[:, None] == truth)).all()
 
 
-def test_lfw_figures(data, dlib_file, detector):
-    """Those that docs/models.md gives."""
+def test_lfw_gallery(data, dlib_file, detector):
+    gallery = figures.gallery(data, figures.Ours(dlib_file))
+    assert gallery["named"] >= 0.93 and not gallery["misnamed"] and gallery["strangers named"] <= 2
+
+
+@pytest.mark.thorough
+def test_lfw_clusters_and_pairs(data, dlib_file, detector):
     pytest.importorskip("sklearn")
     ours = figures.Ours(dlib_file)
-    clusters, gallery = figures.clusters(data, ours), figures.gallery(data, ours)
+    clusters = figures.clusters(data, ours)
     assert clusters["precision"] >= 0.98 and clusters["recall"] >= 0.9
-    assert gallery["named"] >= 0.93 and not gallery["misnamed"] and gallery["strangers named"] <= 2
     pairs = figures.pairs(data, ours)
     assert pairs["accuracy"] >= 0.99 and pairs["refused photos"] <= 3
 

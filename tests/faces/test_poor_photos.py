@@ -53,6 +53,7 @@ def test_spoiled_lfw_photos(dlib, lfw_photos, how):
     assert own >= (usual - 0.05 if how in PUT_RIGHT else 0.8 if how in MILD else 0)
 
 
+@pytest.mark.thorough
 def test_a_model_of_our_own_keeps_its_rate_on_lfw(data, detector, lfw_photos, tmp_path):
     images, same, _ = lfw_photos
     faces = mlff.open_faces(data / "lfw/faces")

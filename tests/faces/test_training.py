@@ -235,6 +235,11 @@ def test_demo(cli):
     assert "Back end: " in text and "synthetic" in text and "ms eager" in text
 
 
+def test_orl_briefly(cli, data, tmp_path):
+    assert cli("train", data / "orl", "--out", tmp_path, "--epochs", 12)["accuracy"] >= 0.9
+
+
+@pytest.mark.thorough
 def test_orl(cli, data, tmp_path):
     assert cli("train", data / "orl", "--out", tmp_path)["accuracy"] >= 0.95
 

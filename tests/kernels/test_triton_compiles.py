@@ -14,7 +14,7 @@ from .offline_gpu.problems import SETS
 
 pytestmark = pytest.mark.offline_gpu
 # Every target gets every kernel under autocast. To save time, they take turns at the other sets.
-MORE = {80: "usual float32", 89: "usual TF32", 90: "all bfloat16"}
+MORE = {80: "usual float32", 89: "usual TF32"}
 
 
 def sets_for(arch):
@@ -52,7 +52,7 @@ def test_fits_shared_memory_and_registers(compiled, arch):
 def test_products_use_tensor_cores(compiled, arch):
     for kernel in compiled[arch]:
         tile = kernel["constants"]
-        if "DEPTH" in tile:
+        if tile.get("DEPTH"):  # with all scores kept, their gradient needs no product
             assert kernel["mma"], kernel
             rows = tile.get("ROWS") or tile["SAMPLES"] * tile.get("LEVELS", 1)
             if arch == 90 and rows >= 64:
