@@ -45,16 +45,16 @@ def check(calls, dtype):
             assert error < (1e-3 if dtype is torch.float32 else 0.1), f"{name} is wrong"
 
 
-def burst_size(call, device):
+def burst_size(call, device, seconds):
     first = machine.seconds(call, device)
-    return 0 if first > 1 else int(BURST_SECONDS / min(first, machine.seconds(call, device)))
+    return 0 if first > 1 else int(seconds / min(first, machine.seconds(call, device)))
 
 
-def median_times(calls, device):
+def median_times(calls, device, burst=BURST_SECONDS):
     """Contestants take turns. Each turn starts with calls that are not counted, which let the
     last contestant's threads stop spinning and its memory be reused."""
     times = {name: [] for name in calls}
-    repeats = {name: burst_size(call, device) for name, call in calls.items()}
+    repeats = {name: burst_size(call, device, burst) for name, call in calls.items()}
     for _ in range(ROUNDS if any(repeats.values()) else SLOW_ROUNDS):
         for name, call in calls.items():
             machine.seconds(call, device, 2 * repeats[name] or 1)

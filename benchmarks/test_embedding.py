@@ -28,7 +28,8 @@ def data():
 
 
 def per_item(calls, count):
-    return {name: seconds / count for name, seconds in median_times(calls, "cpu").items()}
+    """Long turns, since ONNX Runtime's threads spin for a while after each of its own."""
+    return {name: seconds / count for name, seconds in median_times(calls, "cpu", 0.2).items()}
 
 
 @pytest.mark.parametrize(("name", "counts"), [("iresnet50", (1, 24)), ("compact", (1, 100, 1000))])

@@ -1,11 +1,10 @@
-"""Runs a network in bfloat16 where that is faster, and gives the same templates."""
+"""Runs a faster copy of a network, in bfloat16 where that pays, with the same templates."""
 
 import copy
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from itertools import chain
 from typing import Any, cast
 
@@ -17,31 +16,39 @@ from ..devices import has_bfloat16
 from .packing import pack
 
 MIN_COSINE = 0.9995  # to float32's template, on the first images
-MIN_SIZE = 64  # a network on smaller images has too little arithmetic to gain
+MIN_SIZE = 64  # on smaller images there is too little arithmetic to gain from bfloat16
 LARGE = 112  # from which one image has enough to share among threads
 IN_CACHE = {False: 12, True: 8}  # so many small or large images' activations fit a CPU's cache
 _BUILDING = threading.Lock()
 
 
-def _halved(network: nn.Module, traced: bool) -> nn.Module:
-    """A copy for autocast, with its weights cast already. If `traced`, BatchNorm is folded into the
+class FastCopy(nn.Module):
+    """Of a network, with its weights cast already. If `traced`, BatchNorm is folded into the
     convolutions, and on a CPU those are packed."""
-    from torch.fx.experimental.optimization import fuse
 
-    fast = copy.deepcopy(network)
-    if traced:
-        fast.backbone = fuse(fast.get_submodule("backbone"), inplace=True)
-    for layer in fast.modules():
-        if isinstance(layer, (nn.Conv2d, nn.Linear, nn.PReLU)):
-            layer.bfloat16()
-    fast.requires_grad_(False).to(memory_format=torch.channels_last)
-    if traced and next(fast.parameters()).is_cpu:
-        pack(cast(fx.GraphModule, fast.backbone))
-    return fast
+    def __init__(self, network: nn.Module, dtype: torch.dtype, traced: bool) -> None:
+        from torch.fx.experimental.optimization import fuse
+
+        super().__init__()
+        self.network, self.dtype = copy.deepcopy(network), dtype
+        if traced:
+            self.network.backbone = fuse(self.network.get_submodule("backbone"), inplace=True)
+        for layer in self.modules():
+            if isinstance(layer, (nn.Conv2d, nn.Linear, nn.PReLU)):
+                layer.to(dtype)
+        self.requires_grad_(False).to(memory_format=torch.channels_last)
+        if traced and next(self.parameters()).is_cpu:
+            pack(cast(fx.GraphModule, self.network.backbone))
+
+    def forward(self, pixels: Tensor, mirror: bool) -> Tensor:
+        if self.dtype is torch.float32:
+            return self.network(pixels, mirror)
+        with torch.autocast(pixels.device.type, self.dtype, cache_enabled=False):
+            return self.network(pixels, mirror).float()
 
 
 class Accelerator:
-    """Keeps the bfloat16 copy of a network, until the network changes.
+    """Keeps the fast copy of a network, until the network changes.
 
     A network has a `backbone`, takes (pixels, mirror), and has `templates(features)`.
     """
@@ -57,9 +64,8 @@ class Accelerator:
     def __call__(self, network: Any, pixels: Tensor, mirror: bool, precision: str) -> Tensor:
         """Float32 features."""
         pixels = pixels.to(next(network.parameters()).device)
-        gains = precision == "auto" and pixels.shape[1] >= MIN_SIZE
-        fast = self._current(network, pixels[:2], mirror) if gains else None
-        run = partial(_in_bfloat16, fast) if fast else network
+        fast = self._current(network, pixels[:2], mirror) if precision == "auto" else None
+        run = fast or network
         if not pixels.is_cpu:
             return torch.cat([run(x, mirror) for x in pixels.split(256)])
         threads, is_large = torch.get_num_threads(), pixels.shape[1] >= LARGE
@@ -73,9 +79,7 @@ class Accelerator:
         with _BUILDING:
             if self._state != self._state_of(network, sample):
                 self._tensors = list(chain(network.parameters(), network.buffers()))
-                self._fast = (
-                    _checked(network, sample, mirror) if has_bfloat16(sample.device) else None
-                )
+                self._fast = _checked(network, sample, mirror)
                 self._state = self._state_of(network, sample)
             return self._fast
 
@@ -103,19 +107,18 @@ def _side_by_side(
 
 def _checked(network: Any, sample: Tensor, mirror: bool) -> nn.Module | None:
     """The fastest copy that works and agrees with float32, if any does."""
+    ways = []
+    if has_bfloat16(sample.device) and sample.shape[1] >= MIN_SIZE:
+        ways += [(torch.bfloat16, True), (torch.bfloat16, False)]
+    if sample.is_cpu:
+        ways.append((torch.float32, True))
     exact = network.templates(network(sample, mirror))
-    for traced in True, False:
+    for dtype, traced in ways:
         with suppress(Exception):  # tracing fails in many ways on others' networks
-            fast = _halved(network, traced)
-            rounded = network.templates(_in_bfloat16(fast, sample, mirror))
-            if (exact * rounded).sum(1).min() >= MIN_COSINE:
+            fast = FastCopy(network, dtype, traced)
+            if (exact * network.templates(fast(sample, mirror))).sum(1).min() >= MIN_COSINE:
                 return fast
     return None
-
-
-def _in_bfloat16(network: nn.Module, pixels: Tensor, mirror: bool) -> Tensor:
-    with torch.autocast(pixels.device.type, torch.bfloat16, cache_enabled=False):
-        return network(pixels, mirror).float()
 
 
 @torch.no_grad()

@@ -11,7 +11,7 @@ from torch import Tensor, fx, nn
 
 
 class PackedConvolution(nn.Module):
-    """In bfloat16; then it adds a `residual` if it gets one, and applies ReLU if it has one."""
+    """In its weights' dtype. It adds a `residual` if it gets one, and then ReLU if it has one."""
 
     def __init__(self, layer: nn.Conv2d, relu: bool) -> None:
         super().__init__()
@@ -19,7 +19,8 @@ class PackedConvolution(nn.Module):
         self._packed: Tensor | None = None
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        layer, x = self.layer, x.bfloat16().contiguous(memory_format=torch.channels_last)
+        layer = self.layer
+        x = x.to(layer.weight.dtype).contiguous(memory_format=torch.channels_last)
         geometry = layer.padding, layer.stride, layer.dilation, layer.groups
         if self._packed is None:
             self._packed = torch.ops.mkldnn._reorder_convolution_weight(
@@ -32,7 +33,7 @@ class PackedConvolution(nn.Module):
         if residual is None:
             return run.default(x, *weights, "relu" if self.relu else "none", [], "")
         return run.binary(
-            x, residual.bfloat16(), *weights, "add", None, "relu" if self.relu else None, [], None
+            x, residual.to(x.dtype), *weights, "add", None, "relu" if self.relu else None, [], None
         )
 
 
@@ -45,7 +46,7 @@ def _only_user(node: fx.Node, *targets: object) -> fx.Node | None:
 
 
 def pack(traced: fx.GraphModule) -> None:
-    """In place, for one whose convolutions are in bfloat16."""
+    """In place."""
     graph = traced.graph
     for number, node in enumerate([x for x in graph.nodes if x.op == "call_module"]):
         layer = traced.get_submodule(node.target)

@@ -260,13 +260,18 @@ def compact():
     return mlff.FaceModel(network, torch.zeros(0, 128), [], np.arange(0), True, False)
 
 
-def test_bfloat16_agrees_with_float32_and_follows_changes(compact, crops):
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_the_fast_copy_agrees_and_follows_changes(compact, crops, monkeypatch, bfloat16):
+    if bfloat16 and not acceleration.has_bfloat16(compact.device):
+        pytest.skip("this processor has no bfloat16")
+    monkeypatch.setattr(acceleration, "has_bfloat16", lambda _: bfloat16)
     many, threads = np.tile(crops, (12, 1, 1, 1)), torch.get_num_threads()
     for _ in range(2):
         fast = compact.embed(many, aligned=True)
         exact = replace(compact, precision="float32").embed(many, aligned=True)
         assert cosines(fast, exact).min() > 0.999 and torch.get_num_threads() == threads
-        assert np.array_equal(fast, exact) != acceleration.has_bfloat16(compact.device)
+        gap = np.abs(fast - exact).max()
+        assert gap > 1e-5 if bfloat16 else 0 < gap < 1e-5  # folding changes only the rounding
         compact.network.backbone.stages[0].down[0].weight.neg_()
 
 
