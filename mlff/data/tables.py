@@ -160,8 +160,10 @@ class Paths:
         relative = text.replace("\\", "/")
         if len(self.folders) == 1 and relative.isascii():  # a long list must not wait for the disk
             return self.folders[0] / relative
-        found = (self._existing(folder / relative) for folder in self.folders)
-        return next(filter(None, found), self.folders[0] / relative)
+        paths = [folder / relative for folder in self.folders]
+        found = next(filter(None, map(self._existing, paths)), None)
+        # A missing file is named where its folder is.
+        return found or next((x for x in paths if self._existing(x.parent)), paths[0])
 
     def _existing(self, path: Path) -> Path | None:
         """macOS stores é as two characters, and a keyboard types it as one."""

@@ -271,6 +271,13 @@ def test_variants_of_pair_files(tmp_path, saved, separator, style):
             assert pairs.people == ["Al", "Al", "Bo"]
 
 
+def test_a_missing_photo_is_named_where_it_would_be(tmp_path):
+    touch(tmp_path, "faces/Al/1.jpg")
+    (file := tmp_path / "pairs.txt").write_text("faces/Al/1.jpg faces/Al/2.jpg 1")
+    pairs = read_pairs(file, tmp_path / "faces")
+    assert listed(pairs, tmp_path) == [("faces/Al/1.jpg", "faces/Al/2.jpg", True)]
+
+
 def test_a_repeated_pair_is_dealt_once(tmp_path, saved, caplog):
     pairs = read_pairs(
         saved("a.jpg b.jpg 1\na.jpg c.jpg 0\nb.jpg a.jpg 1\na.jpg c.jpg 0"), tmp_path
