@@ -31,6 +31,7 @@ from mlff.models.network import FaceNetwork
 from . import machine
 
 PHOTOS, PAIRS = 1000, 100
+ALIGNED = "--aligned"  # generated patterns look like no crop
 DLIB = "face_recognition_models/models/dlib_face_recognition_resnet_model_v1.dat"
 
 
@@ -183,7 +184,7 @@ def embedding(photos):
 def embed_with(model):
     def arguments(work, out):
         weights = model if ":" in model else getattr(work, model)
-        return [weights, work.few_faces, "--aligned", "--out", out.with_suffix(".npz")]
+        return [weights, work.few_faces, ALIGNED, "--out", out.with_suffix(".npz")]
 
     return "100 crops", arguments, None
 
@@ -195,30 +196,34 @@ COMMANDS = {
         lambda w, out: [w.faces, "--out", out, "--epochs", 2],
         lambda w: 2 * 0.8 * w.photos * seconds_a_photo(True) + embedding(0.2 * w.photos),
     ),
-    "eval": ("1,000 photos", lambda w, _: [w.model, w.faces], lambda w: embedding(w.photos)),
+    "eval": (
+        "1,000 photos",
+        lambda w, _: [w.model, w.faces, ALIGNED],
+        lambda w: embedding(w.photos),
+    ),
     "calibrate": (
         "1,000 photos",
-        lambda w, out: [shutil.copy(w.model, out), w.faces],
+        lambda w, out: [shutil.copy(w.model, out), w.faces, ALIGNED],
         lambda w: embedding(min(6000, w.photos)),
     ),
     "embed": (
         "1,000 photos",
-        lambda w, out: [w.model, w.faces, "--out", out.with_suffix(".npz")],
+        lambda w, out: [w.model, w.faces, ALIGNED, "--out", out.with_suffix(".npz")],
         lambda w: embedding(w.photos),
     ),
     "enroll": (
         "1,000 photos",
-        lambda w, out: [w.model, out, "--people", w.faces],
+        lambda w, out: [w.model, out, "--people", w.faces, ALIGNED],
         lambda w: embedding(w.photos),
     ),
     "identify": (
         "2 photos in 10,000 templates",
-        lambda w, _: [w.model, w.gallery, *w.two_photos],
+        lambda w, _: [w.model, w.gallery, *w.two_photos, ALIGNED],
         lambda w: machine.seconds(w.gallery.read_bytes, "cpu"),
     ),
     "verify": (
         "a model of 2.1M weights",
-        lambda w, _: [w.scaled_model, *w.two_photos],
+        lambda w, _: [w.scaled_model, *w.two_photos, ALIGNED],
         lambda _: 0,
     ),
     "export": (
@@ -242,12 +247,12 @@ COMMANDS = {
     "cluster": ("120 photos", lambda w, out: [w.dlib, *w.raw_photos, "--out", out], None),
     "eval, with --errors": (
         "1,000 photos",
-        lambda w, out: [w.model, w.faces, "--aligned", "--errors", out],
+        lambda w, out: [w.model, w.faces, ALIGNED, "--errors", out],
         lambda w: embedding(w.photos),
     ),
     "train, from dlib's weights": (
         "100 photos, 2 epochs",
-        lambda w, out: [w.few_faces, "--out", out, "--aligned", "--epochs", 2, "--weights", w.dlib],
+        lambda w, out: [w.few_faces, "--out", out, ALIGNED, "--epochs", 2, "--weights", w.dlib],
         None,
     ),
     "kinship eval, on dlib's levels": (
@@ -268,10 +273,6 @@ def works(tmp_path_factory, pytestconfig):
 def test_command(benchmark, record, works, tmp_path, name):
     size, arguments, bare = COMMANDS[name]
     command = name.partition(",")[0].split()
-    # Generated patterns look like no crop.
-    command += ["--aligned"] * (
-        name in ("eval", "calibrate", "embed", "enroll", "identify", "verify")
-    )
     lines = [[*command, *arguments(work, tmp_path / str(work.scale))] for work in works]
     runs = benchmark.pedantic(lambda: [process("-m", "mlff", *line) for line in lines])
     for run, work in zip(runs, works, strict=True):

@@ -150,6 +150,11 @@ class Embedder(ABC):
         """uint8 [B, S, S, 3] on the CPU -> float32 [B, *feature_shape] on the device."""
 
     @property
+    def everyone_trained_on(self) -> list[str]:
+        """As far as that is known, in the order that `photo_classes` numbers them."""
+        return self.people + self.earlier_people
+
+    @property
     def template_size(self) -> int:
         """D, the length of a template."""
         return self.feature_shape[0] * self.feature_shape[1]

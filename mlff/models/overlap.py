@@ -21,7 +21,7 @@ class Overlap:
 
     def __init__(self, model: Embedder, faces: Faces) -> None:
         self.model, self.faces, self.digests = model, faces, faces.digests()
-        people = model.people + model.earlier_people
+        people = model.everyone_trained_on
         numbers = {name_key(name): i for i, name in reversed(list(enumerate(people)))}
         self._by_name = np.array([numbers.get(name_key(x), -1) for x in faces.people], np.int64)
         self._knows_content = model.photos_known_by != "name"

@@ -45,7 +45,7 @@ def typical_quality(model: Embedder, qualities: np.ndarray) -> float:
 
 def enrolled_strangers(model: Embedder, index: Index, limit: int) -> np.ndarray:
     """The rows of up to `limit` templates of people that the model is not known to have seen."""
-    owners, trained = index.owners, set(map(name_key, model.people + model.earlier_people))
+    owners, trained = index.owners, set(map(name_key, model.everyone_trained_on))
     seen = np.array([bool(trained) and name_key(person) in trained for person in index.people])
     seen[owners[np.isin(index.photos, model.photos)]] = True
     rows = np.random.default_rng(0).permutation(np.flatnonzero(~seen[owners]))

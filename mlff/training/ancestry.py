@@ -10,7 +10,7 @@ import torch
 from ..data.content import Digests
 from ..data.faces import Indices
 from ..data.names import are_numbers, name_key
-from ..models.model import FaceModel, is_face_model, model_file, open_face_model
+from ..models.model import FaceModel
 from ..models.storage import names_of, names_tensor, open_tensors, save_tensors
 
 KIND = "ancestry"
@@ -24,15 +24,8 @@ class Ancestry:
     complete: bool  # nothing else was trained on, as far back as the first weights
 
     @classmethod
-    def of(cls, weights: str) -> Self | None:
-        """None for others' weights, which record nothing."""
-        if not (weights and model_file(weights).is_file()):
-            return None
-        with model_file(weights).open("rb") as file:
-            if not is_face_model(file.read(64)):
-                return None
-        source = open_face_model(model_file(weights), torch.device("cpu"))
-        people, none = source.people + source.earlier_people, np.zeros(0, np.int64)
+    def of(cls, source: FaceModel) -> Self:
+        people, none = source.everyone_trained_on, np.zeros(0, np.int64)
         if source.photo_classes is None:  # format version 1 knows only its photos' names
             return cls(people, none, none, False)
         complete = not source.pretrained and not are_numbers(source.people)

@@ -47,7 +47,7 @@ from .split import (
     recorded_split,
     version1_split,
 )
-from .starting import with_weights
+from .starting import earlier_run, with_weights
 from .trainer import Trainer
 from .validation import Validation
 
@@ -143,9 +143,7 @@ class _Run:
         self.settings, self.loader = self._load(data, record)
         self.pictures = self.loader.picture_digests()
         self.split = self._split(record)
-        self.ancestry = ancestry = (
-            Ancestry.load(folder.ancestry) if progress else Ancestry.of(self.settings.weights)
-        )
+        self.ancestry = ancestry = self._ancestry()
         self.training = self.split.training
         self.tested = self.split.tested(self.pictures, ancestry.photos if ancestry else None)
         frozen_head = progress.frozen_head if progress else None
@@ -194,6 +192,12 @@ class _Run:
         return settings, Loader(
             faces, settings.size, settings.workers, align, device.type == "cuda"
         )
+
+    def _ancestry(self) -> Ancestry | None:
+        if self.progress:  # the earlier run may be gone by now
+            return Ancestry.load(self.folder.ancestry)
+        source = earlier_run(self.settings.weights)
+        return Ancestry.of(source) if source else None
 
     def _listed_people(self, faces: Faces, file: str, record: SplitRecord | None) -> Faces:
         """A run that has begun can do without the file, if it is gone or has their old names."""
@@ -255,7 +259,7 @@ class _Run:
                 write_run_config(folder.config, self.given, settings)
                 if not self.progress or self.progress.version == 1:
                     self.split.record.save(folder.split)
-                if self.ancestry:
+                if self.ancestry and not self.progress:
                     self.ancestry.save(folder.ancestry)
         data, steps = self.split.record.checksum(), range(self.first, trainer.steps)
         batches = self.loader.batches(

@@ -1,8 +1,8 @@
 """`--weights`: the settings that a trained model decides, and copying it into a new network."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from ..errors import MlffError
 from ..models.backbones import BUILT_IN
 from ..models.embedder import Embedder
 from ..models.loading import load
-from ..models.model import FaceModel
+from ..models.model import FaceModel, is_face_model, model_file, open_face_model
 from ..models.network import FaceNetwork
 from ..models.pretrained import insightface
 from ..models.pretrained.base import TorchModel
@@ -21,11 +21,18 @@ from .settings import Resolved, Settings
 OF_THE_HEAD = "subspaces", "levels", "subspace_fusion", "decision_fusion", "template"
 
 
-def _is_state_dict(weights: str) -> bool:
-    if not Path(weights).is_file():
+def _is_file_that(recognises: Callable[[bytes], bool], weights: str) -> bool:
+    if not (weights and (path := model_file(weights)).is_file()):
         return False
-    with Path(weights).open("rb") as file:
-        return insightface.recognises(file.read(8))
+    with path.open("rb") as file:
+        return recognises(file.read(64))
+
+
+def earlier_run(weights: str) -> FaceModel | None:
+    """None for others' weights, which record nothing of their training."""
+    if not _is_file_that(is_face_model, weights):
+        return None
+    return open_face_model(model_file(weights), torch.device("cpu"))
 
 
 def _open(weights: str) -> FaceModel | TorchModel:
@@ -56,7 +63,7 @@ def with_weights(given: Settings, are_crops: bool) -> Settings:
         if given.reuse not in (None, "backbone"):
             raise MlffError(f"reuse: got {given.reuse}, but there are no --weights to reuse")
         return given
-    if _is_state_dict(given.weights):
+    if _is_file_that(insightface.recognises, given.weights):
         return replace(given, **insightface_settings(given))
     model = _open(given.weights)
     offered, decided = _offer(model, given.weights)
@@ -93,7 +100,7 @@ def with_weights(given: Settings, are_crops: bool) -> Settings:
 
 def fill(network: FaceNetwork, settings: Resolved) -> None:
     """Copies the weights into the parts that are reused."""
-    if _is_state_dict(settings.weights):
+    if _is_file_that(insightface.recognises, settings.weights):
         load_insightface(network, settings.weights, whole=settings.freeze)
         return
     source = _open(settings.weights).network

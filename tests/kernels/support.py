@@ -1,5 +1,6 @@
 """The back ends under test, and how a result is judged."""
 
+import os
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -135,3 +136,7 @@ def restrided(tensor):
     yield torch.stack([tensor, tensor + 1], -1)[..., 0]
     yield torch.cat([tensor, tensor + 1], -1)[..., : tensor.shape[-1]]
     yield torch.cat([tensor.new_ones(1), tensor.flatten()])[1:].view(tensor.shape)
+
+
+def compiling_environment():
+    return {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}

@@ -11,6 +11,7 @@ import pytest
 pytest.importorskip("triton")
 from .offline_gpu import SHARED_MEMORY
 from .offline_gpu.problems import SETS
+from .support import compiling_environment
 
 pytestmark = pytest.mark.offline_gpu
 # Every target gets every kernel under autocast. To save time, they take turns at the other sets.
@@ -21,10 +22,6 @@ def sets_for(arch):
     if os.environ.get("MLFF_THOROUGH"):
         return list(SETS)
     return ["usual", "ragged", "others", *([MORE[arch]] if arch in MORE else [])]
-
-
-def compiling_environment():
-    return {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """Every Triton kernel's compiled IR, executed without a GPU."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -11,14 +10,17 @@ import pytest
 
 import mlff_kernels as mk
 
+from .support import compiling_environment
+
 pytest.importorskip("ttsem", reason="docs/development.md says how to install it")
 pytestmark = pytest.mark.offline_gpu
 
 
 def test_in_bfloat16_and_under_autocast(pytestconfig):
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "tests.kernels.offline_gpu.execute"]
-    output = subprocess.check_output(command, cwd=pytestconfig.rootpath, env=environment)
+    output = subprocess.check_output(
+        command, cwd=pytestconfig.rootpath, env=compiling_environment()
+    )
     ran = {mode: set(names) for mode, names in json.loads(output).items()}
     source = "".join(file.read_text() for file in Path(mk.__file__).parent.rglob("triton*.py"))
     kernels = set(re.findall(r"^def (\w+_kernel)\(", source, re.MULTILINE))

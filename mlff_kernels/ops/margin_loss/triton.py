@@ -47,10 +47,6 @@ def score_tiling(options: Options, d: int, tiling: int) -> Tiling:
     return sizes | {"CLASSES": 32} if options.smoothing else sizes  # which needs more registers
 
 
-def gradient_tiling(options: Options, d: int, tiling: int, all_kept: bool) -> Tiling:
-    return KEPT_TILE if all_kept else score_tiling(options, d, tiling)
-
-
 class Kept(NamedTuple):
     units: Tensor  # [levels * B, d]: the features at length 1, in the products' dtype
     dw: Tensor | None
@@ -170,7 +166,7 @@ def gradients(
     chunks = max(min(cdiv(values, CHUNK_VALUES), MANY_CHUNKS), cdiv(2 * values, 3 * CHUNK_VALUES))
     step = cdiv(classes, chunks * BLOCK_CLASSES) * BLOCK_CLASSES
     all_kept = kept.scores.blocks * BLOCK_CLASSES >= classes
-    sizes = gradient_tiling(options, d, tiling, all_kept)
+    sizes = KEPT_TILE if all_kept else score_tiling(options, d, tiling)
     product_sizes = product_tiling(dtype, d % 16 == 0)
     sample_tiles = cdiv(len(inputs.labels), sizes["SAMPLES"])
     grad_products, radial = (
