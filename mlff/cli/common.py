@@ -50,7 +50,7 @@ def add_model(parser: ArgumentParser) -> None:
         "--precision",
         choices=["auto", "float32"],
         default="auto",
-        help="auto takes bfloat16 where the hardware has it",
+        help="auto is faster, in bfloat16 where the hardware has it",
     )
     add_detector(parser)
     add_alignment(parser)

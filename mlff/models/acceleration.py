@@ -5,10 +5,11 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import chain
+from functools import partial
 from typing import Any, cast
 
 import torch
+import xxhash
 from torch import Tensor, fx, nn
 
 from ..data.images import Pixels
@@ -20,46 +21,40 @@ MIN_SIZE = 64  # on smaller images there is too little arithmetic to gain from b
 LARGE = 112  # from which one image has enough to share among threads
 IN_CACHE = {False: 12, True: 8}  # so many small or large images' activations fit a CPU's cache
 _BUILDING = threading.Lock()
+Run = Callable[[Tensor, bool], Tensor]  # as a network is called
 
 
-class FastCopy(nn.Module):
-    """Of a network, with its weights cast already. If `traced`, BatchNorm is folded into the
-    convolutions, and on a CPU those are packed."""
+def _copied(network: nn.Module, dtype: torch.dtype, traced: bool) -> nn.Module:
+    """With its weights cast already. If `traced`, BatchNorm is folded into the convolutions, and on
+    a CPU those are packed."""
+    from torch.fx.experimental.optimization import fuse
 
-    def __init__(self, network: nn.Module, dtype: torch.dtype, traced: bool) -> None:
-        from torch.fx.experimental.optimization import fuse
-
-        super().__init__()
-        self.network, self.dtype = copy.deepcopy(network), dtype
-        if traced:
-            self.network.backbone = fuse(self.network.get_submodule("backbone"), inplace=True)
-        for layer in self.modules():
-            if isinstance(layer, (nn.Conv2d, nn.Linear, nn.PReLU)):
-                layer.to(dtype)
-        self.requires_grad_(False).to(memory_format=torch.channels_last)
-        if traced and next(self.parameters()).is_cpu:
-            pack(cast(fx.GraphModule, self.network.backbone))
-
-    def forward(self, pixels: Tensor, mirror: bool) -> Tensor:
-        if self.dtype is torch.float32:
-            return self.network(pixels, mirror)
-        with torch.autocast(pixels.device.type, self.dtype, cache_enabled=False):
-            return self.network(pixels, mirror).float()
+    fast = copy.deepcopy(network)
+    if traced:
+        fast.backbone = fuse(fast.get_submodule("backbone"), inplace=True)
+    for layer in fast.modules():
+        if isinstance(layer, (nn.Conv2d, nn.Linear, nn.PReLU)):
+            layer.to(dtype)
+    fast.requires_grad_(False).to(memory_format=torch.channels_last)
+    if traced and next(fast.parameters()).is_cpu:
+        pack(cast(fx.GraphModule, fast.backbone))
+    return fast
 
 
 class Accelerator:
-    """Keeps the fast copy of a network, until the network changes.
+    """Keeps the fastest way to run a network. If users can reach the network, it is `watched`, and
+    a way lasts only while the network stays as it is.
 
     A network has a `backbone`, takes (pixels, mirror), and has `templates(features)`.
     """
 
-    def __init__(self) -> None:
-        self._tensors: list[Tensor] = []
+    def __init__(self, watched: bool) -> None:
+        self._watched = watched
         self._state: object = None
-        self._fast: nn.Module | None = None
+        self._fast: Run | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ()
+        return type(self), (self._watched,)
 
     def __call__(self, network: Any, pixels: Tensor, mirror: bool, precision: str) -> Tensor:
         """Float32 features."""
@@ -75,17 +70,27 @@ class Accelerator:
         parts = pixels.tensor_split(threads * -(-len(pixels) // (threads * at_once)))
         return torch.cat(_side_by_side(lambda x: run(x, mirror), parts, threads))
 
-    def _current(self, network: Any, sample: Tensor, mirror: bool) -> nn.Module | None:
+    def _current(self, network: nn.Module, sample: Tensor, mirror: bool) -> Run | None:
+        layers = list(network.modules()) if self._watched else []
+        if any(x.training or x._forward_hooks or x._forward_pre_hooks for x in layers):
+            return None
+        # Reading a GPU's weights for every call would cost more than a copy of them saves.
+        copies = sample.is_cpu or not self._watched
+        state = sample.device, layers, _digest(layers) if copies else None
         with _BUILDING:
-            if self._state != self._state_of(network, sample):
-                self._tensors = list(chain(network.parameters(), network.buffers()))
-                self._fast = _checked(network, sample, mirror)
-                self._state = self._state_of(network, sample)
+            if self._state != state:
+                self._fast, self._state = _checked(network, sample, mirror, copies), state
             return self._fast
 
-    def _state_of(self, network: nn.Module, sample: Tensor) -> object:
-        changes = sum(x._version for x in self._tensors if not x.is_inference())
-        return id(network), sample.device, changes
+
+def _digest(layers: list[nn.Module]) -> int:
+    """Of their values. Tensors' version counters miss `.data`, NumPy and fused optimisers."""
+    digest = xxhash.xxh3_64()
+    for layer in layers:
+        for x in (*layer._parameters.values(), *layer._buffers.values()):
+            if x is not None:
+                digest.update(x.numpy(force=True).ravel("K").data)
+    return digest.intdigest()
 
 
 def _side_by_side(
@@ -105,8 +110,8 @@ def _side_by_side(
         torch.set_num_threads(threads)  # which threads that start later also take
 
 
-def _checked(network: Any, sample: Tensor, mirror: bool) -> nn.Module | None:
-    """The fastest copy that works and agrees with float32, if any does."""
+def _checked(network: Any, sample: Tensor, mirror: bool, copies: bool) -> Run | None:
+    """The fastest way that works and agrees with the network, if any does."""
     ways = []
     if has_bfloat16(sample.device) and sample.shape[1] >= MIN_SIZE:
         ways += [(torch.bfloat16, True), (torch.bfloat16, False)]
@@ -115,10 +120,16 @@ def _checked(network: Any, sample: Tensor, mirror: bool) -> nn.Module | None:
     exact = network.templates(network(sample, mirror))
     for dtype, traced in ways:
         with suppress(Exception):  # tracing fails in many ways on others' networks
-            fast = FastCopy(network, dtype, traced)
-            if (exact * network.templates(fast(sample, mirror))).sum(1).min() >= MIN_COSINE:
-                return fast
+            fast = _copied(network, dtype, traced) if copies else network
+            run = fast if dtype is torch.float32 else partial(_in_bfloat16, fast)
+            if (exact * network.templates(run(sample, mirror))).sum(1).min() >= MIN_COSINE:
+                return run
     return None
+
+
+def _in_bfloat16(network: nn.Module, pixels: Tensor, mirror: bool) -> Tensor:
+    with torch.autocast(pixels.device.type, torch.bfloat16, cache_enabled=False):
+        return network(pixels, mirror).float()
 
 
 @torch.no_grad()

@@ -62,7 +62,8 @@ def load(
         device: by default a GPU, if there is one.
         detector: YuNet's ONNX file; by default MLFF_DETECTOR, or else a download.
         mirror: whether to average each image with its mirror image; by default, as the model does.
-        precision: "auto" takes bfloat16 where the hardware has it and the templates agree.
+        precision: "auto" runs a faster copy of the network, in bfloat16 where the hardware has it
+            and the templates agree; "float32" runs the network as it is.
 
     Returns:
         The model. For a run, it is a `FaceModel`.

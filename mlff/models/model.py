@@ -48,7 +48,7 @@ class FaceModel(Embedder):
 
     def __post_init__(self) -> None:
         self.network.eval().requires_grad_(False)
-        self._accelerator = Accelerator()
+        self._accelerator = Accelerator(watched=True)
 
     @property
     def device(self) -> torch.device:

@@ -103,10 +103,11 @@ def fill(network: FaceNetwork, settings: Resolved) -> None:
     if _is_file_that(insightface.recognises, settings.weights):
         load_insightface(network, settings.weights, whole=settings.freeze)
         return
-    source = _open(settings.weights).network
+    source = _open(settings.weights).as_module().get_submodule("network")
     parts: list[tuple[torch.nn.Module, torch.nn.Module]]
     if not isinstance(source, FaceNetwork):
-        parts = [(network.backbone, source if settings.backbone == "dlib" else source.backbone)]
+        own = source if settings.backbone == "dlib" else source.get_submodule("backbone")
+        parts = [(network.backbone, own)]
     elif settings.reuse == "network":
         parts = [(network, source)]
     else:

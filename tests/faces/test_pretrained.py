@@ -275,6 +275,33 @@ def test_the_fast_copy_agrees_and_follows_changes(compact, crops, monkeypatch, b
         compact.network.backbone.stages[0].down[0].weight.neg_()
 
 
+def fused_step(layer):
+    layer.weight.grad = torch.ones_like(layer.weight)
+    torch.optim.AdamW([layer.weight], lr=1, fused=True).step()
+
+
+CHANGES = {
+    "through data": lambda x: x[0].weight.data.neg_(),
+    "one value through NumPy": lambda x: x[0].weight.numpy().__setitem__((3, 1, 2, 0), 99),
+    "a new parameter": lambda x: setattr(x[0], "weight", torch.nn.Parameter(-x[0].weight)),
+    "a fused optimiser": lambda x: fused_step(x[0]),
+    "statistics": lambda x: x[1].running_mean.data.fill_(1),
+    "a new layer": lambda x: x.append(torch.nn.Tanhshrink()),
+    "a hook": lambda x: x[0].register_forward_hook(lambda _, inputs, out: -out),
+    "training mode": lambda x: x.train(),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_any_change_to_the_network_counts(compact, crops, change):
+    before = compact.embed(crops, aligned=True)
+    CHANGES[change](compact.network.backbone.stages[0].down)
+    after = compact.embed(crops, aligned=True)
+    compact.precision = "float32"
+    exact = compact.embed(crops, aligned=True)
+    assert cosines(before, exact).min() < 0.99 and cosines(after, exact).min() > 0.999
+
+
 @pytest.mark.parametrize("fault", ["wrong", "missing", "sensitive"])
 def test_a_faulty_fast_path_is_not_taken(compact, crops, monkeypatch, fault):
     exact = replace(compact, precision="float32").embed(crops, aligned=True)

@@ -140,19 +140,20 @@ class TorchModel(Pretrained):
                 raise ValueError("some of its weights are not finite")
             digest.update(tensor.contiguous().numpy().tobytes())
         super().__init__(digest.hexdigest(), framing, width, calibration)
-        self.network = network.eval().requires_grad_(False)
+        # Private, since `identity` and the accelerator's copy would not follow a change.
+        self._network = network.eval().requires_grad_(False)
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._accelerator = Accelerator()
+        self._accelerator = Accelerator(watched=False)
 
     @property
     def device(self) -> torch.device:
-        return next(self.network.parameters()).device
+        return next(self._network.parameters()).device
 
     def maps(self, crops: Pixels) -> list[Tensor]:
-        return maps_of(self.network, crops)
+        return maps_of(self._network, crops)
 
     def as_module(self) -> nn.Module:
-        return ToTemplates(self.network, self.mirror)
+        return ToTemplates(self._network, self.mirror)
 
     def _features(self, pixels: Tensor, mirror: bool) -> Tensor:
-        return self._accelerator(self.network, pixels, mirror, self.precision)
+        return self._accelerator(self._network, pixels, mirror, self.precision)
