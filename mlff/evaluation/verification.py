@@ -51,6 +51,8 @@ class Verification(Protocol):
         pairs, failures, overlap = scanned.pairs, scanned.failures, scanned.overlap
         judged = pairs.without(failures)
         readable = pairs.without([at for at, error in failures.items() if not is_refusal(error)])
+        if unread := len(pairs.same) - len(readable.same):
+            log.warning("Left out %d pairs with a file that is missing or unreadable.", unread)
         scores = {
             name: (x[judged.first] * x[judged.second]).sum(1).cpu().numpy()
             for name, x in inputs.model.scorings(scanned.features).items()

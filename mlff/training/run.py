@@ -237,6 +237,12 @@ class _Run:
             *(settings.method, settings.backbone, len(training), len(training.people)),
             *(len(self.tested), backend_of(settings), settings.precision),
         )
+        if untested := self.split.record.held.sum() - len(self.tested):
+            log.info(
+                "%d more photos are held out but not tested on: they are copies, or the first "
+                "weights were trained on them.",
+                untested,
+            )
         if self.progress:
             log.info("Resuming from step %d of %d.", self.first, trainer.steps)
         elif settings.weights:

@@ -56,7 +56,7 @@ def listed(strangers, tmp_path):
     return folder, folder / "pairs.csv"
 
 
-def test_listed_pairs(model, listed, tmp_path):
+def test_listed_pairs(model, listed, tmp_path, caplog):
     out = tmp_path / "out"
     result = mlff.evaluate(model, listed[0], pairs=listed[1], errors=out)
     assert result == mlff.evaluate(model, listed[0], pairs=listed[1])
@@ -64,6 +64,7 @@ def test_listed_pairs(model, listed, tmp_path):
     refused, unreadable, *rows = read(out / "pair-scores.csv")
     assert (refused["score"], refused["correct"], unreadable["correct"]) == ("", "0", "")
     assert "blank" in refused["problem"] and "gone.png" in unreadable["problem"]
+    assert "Left out 1 pairs" in caplog.text
 
     scores, same, folds = similarities(model, rows), numbers(rows, "same") == 1, np.arange(60) // 5
     assert numbers(rows, "score") == pytest.approx(scores, abs=1e-2)

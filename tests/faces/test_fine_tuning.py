@@ -241,11 +241,13 @@ def test_a_fine_tuned_run_has_seen_what_its_source_saw(cli, run, people, strange
     assert mlff.calibrate(model, mixed).people == 12
 
 
-def test_photos_that_the_source_trained_on_are_not_called_held_out(run, people, tmp_path):
+def test_photos_that_the_source_trained_on_are_not_called_held_out(run, people, tmp_path, caplog):
+    caplog.set_level("INFO", "mlff")
     faces = mlff.open_faces(people)
     first, second = (faces.held_out(0.25, seed, faces.digests()) for seed in (0, 1))
     result = mlff.train(people, tmp_path / "tuned", weights=str(run), seed=1, **TINY)
     assert result.held_out_photos == (first & second).sum() < second.sum()
+    assert f"{(second & ~first).sum()} more photos are held out but not" in caplog.text
     assert mlff.load(tmp_path / "tuned").earlier_people == []
 
 
