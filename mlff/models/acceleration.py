@@ -49,12 +49,12 @@ class Accelerator:
     """
 
     def __init__(self, watched: bool) -> None:
-        self._watched = watched
+        self.watched = watched
         self._state: object = None
         self._fast: Run | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._watched,)
+        return type(self), (self.watched,)
 
     def __call__(self, network: Any, pixels: Tensor, mirror: bool, precision: str) -> Tensor:
         """Float32 features."""
@@ -71,11 +71,11 @@ class Accelerator:
         return torch.cat(_side_by_side(lambda x: run(x, mirror), parts, threads))
 
     def _current(self, network: nn.Module, sample: Tensor, mirror: bool) -> Run | None:
-        layers = list(network.modules()) if self._watched else []
+        layers = list(network.modules()) if self.watched else []
         if any(x.training or x._forward_hooks or x._forward_pre_hooks for x in layers):
             return None
         # Reading a GPU's weights for every call would cost more than a copy of them saves.
-        copies = sample.is_cpu or not self._watched
+        copies = sample.is_cpu or not self.watched
         state = sample.device, layers, _digest(layers) if copies else None
         with _BUILDING:
             if self._state != state:

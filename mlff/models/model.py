@@ -33,7 +33,7 @@ MODEL_FILE, KIND = "model.safetensors", "face model"
 class FaceModel(Embedder):
     """A model that `mlff.train` made."""
 
-    network: FaceNetwork
+    _network: FaceNetwork
     class_weight: Tensor = field(repr=False)
     people: list[str] = field(repr=False)
     photos: Digests = field(repr=False)  # of those it was trained on
@@ -47,70 +47,76 @@ class FaceModel(Embedder):
     earlier_people: list[str] = field(default_factory=list, repr=False)
 
     def __post_init__(self) -> None:
-        self.network.eval().requires_grad_(False)
+        self._network.eval().requires_grad_(False)
         self._accelerator = Accelerator(watched=True)
 
     @property
+    def network(self) -> FaceNetwork:
+        """Whoever has it can change it, so from now on each call looks for changes."""
+        self._accelerator.watched = True
+        return self._network
+
+    @property
     def device(self) -> torch.device:
-        return next(self.network.parameters()).device
+        return next(self._network.parameters()).device
 
     @property
     def framing(self) -> Framing:
-        architecture = self.network.architecture
+        architecture = self._network.architecture
         return traits(architecture.backbone).framing or Framing(architecture.size)
 
     @property
     def mirror(self) -> bool:
-        return self.network.architecture.mirror
+        return self._network.architecture.mirror
 
     @property
     def feature_shape(self) -> tuple[int, int]:
-        return len(self.network.feature_names), self.network.architecture.dim
+        return len(self._network.feature_names), self._network.architecture.dim
 
     @property
     def template_size(self) -> int:
-        return self.network.template_size
+        return self._network.template_size
 
     def templates(self, features: Tensor, unit: bool = True) -> Tensor:
-        return self.network.templates(features, unit)
+        return self._network.templates(features, unit)
 
     def scorings(self, features: Tensor) -> dict[str, Tensor]:
         """Equation 6 for each feature, equation 8 as it is and at length 1, and the templates."""
         each = mk.reference.normalize(features).unbind(1)
-        vectors = dict(zip(self.network.feature_names, each, strict=True))
-        if self.network.fuses:
+        vectors = dict(zip(self._network.feature_names, each, strict=True))
+        if self._network.fuses:
             vectors["equation 8"] = self.templates(features, unit=False)
-            vectors["weighted similarity"] = self.network.weighted(features)
-        if self.network.fuses and self.network.template != "equation-8":
+            vectors["weighted similarity"] = self._network.weighted(features)
+        if self._network.fuses and self._network.template != "equation-8":
             vectors["template"] = self.templates(features)
-        elif not self.network.fuses:  # an embedding's feature is standardised
-            vectors[self.network.feature_names[0]] = self.templates(features)
+        elif not self._network.fuses:  # an embedding's feature is standardised
+            vectors[self._network.feature_names[0]] = self.templates(features)
         return vectors
 
     def maps(self, crops: Pixels) -> list[Tensor]:
-        return maps_of(self.network, crops)
+        return maps_of(self._network, crops)
 
     def as_module(self) -> nn.Module:
-        return ToTemplates(self.network, self.mirror)
+        return ToTemplates(self._network, self.mirror)
 
     def _features(self, pixels: Tensor, mirror: bool) -> Tensor:
-        return self._accelerator(self.network, pixels, mirror, self.precision)
+        return self._accelerator(self._network, pixels, mirror, self.precision)
 
     def fingerprint(self) -> str:
         """Equal for two models only if their templates are. Calibration does not change it."""
         digest = hashlib.sha256(
             json.dumps(
-                [self.network.architecture.identity(), self.aligned], sort_keys=True
+                [self._network.architecture.identity(), self.aligned], sort_keys=True
             ).encode()
         )
-        for _, tensor in sorted(self.network.state_dict().items()):
+        for _, tensor in sorted(self._network.state_dict().items()):
             digest.update(tensor.cpu().numpy().tobytes())
         return digest.hexdigest()
 
     def save(self, path: StrPath) -> None:
         """It replaces a face model that is there, and no other file."""
         info = {
-            "architecture": asdict(self.network.architecture),
+            "architecture": asdict(self._network.architecture),
             "aligned": self.aligned,
             "pretrained": self.pretrained,
             "calibration": self.calibration and asdict(self.calibration),
@@ -125,7 +131,7 @@ class FaceModel(Embedder):
             tensors["earlier_people"] = names_tensor(self.earlier_people)
         if self.photo_classes is not None:
             tensors["photo_classes"] = torch.from_numpy(self.photo_classes).int()
-        save_tensors(path, KIND, info, tensors | prefixed("network", self.network.state_dict()))
+        save_tensors(path, KIND, info, tensors | prefixed("network", self._network.state_dict()))
 
 
 def model_file(path: StrPath) -> Path:
@@ -149,7 +155,7 @@ def open_face_model(path: Path, device: torch.device) -> FaceModel:
         people = names_of(tensors["people"])
         if tensors["class_weight"].shape != (len(people), network.architecture.dim):
             raise ValueError("its class weights do not fit its people")
-        return FaceModel(
+        model = FaceModel(
             network.to(device),
             tensors["class_weight"],
             people,
@@ -166,6 +172,8 @@ def open_face_model(path: Path, device: torch.device) -> FaceModel:
             if "earlier_people" in tensors
             else [],
         )
+        model._accelerator.watched = False  # nobody else has this network yet
+        return model
 
 
 def _from_version1(info: dict[str, Any]) -> dict[str, Any]:

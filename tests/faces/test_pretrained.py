@@ -255,9 +255,10 @@ def test_files_that_come_with_a_recogniser(cli, dlib_file, data, tmp_path):
 
 
 @pytest.fixture
-def compact():
-    network = FaceNetwork(Architecture(size=74, border=5))
-    return mlff.FaceModel(network, torch.zeros(0, 128), [], np.arange(0), True, False)
+def compact(tmp_path):
+    network, file = FaceNetwork(Architecture(size=74, border=5)), tmp_path / "model.safetensors"
+    mlff.FaceModel(network, torch.zeros(0, 128), [], np.arange(0), True, False).save(file)
+    return mlff.load(file, device="cpu")
 
 
 @pytest.mark.parametrize("bfloat16", [False, True])
@@ -294,8 +295,10 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_any_change_to_the_network_counts(compact, crops, change):
+    compact.embed(crops, aligned=True)
+    layers = compact.network.backbone.stages[0].down
     before = compact.embed(crops, aligned=True)
-    CHANGES[change](compact.network.backbone.stages[0].down)
+    CHANGES[change](layers)
     after = compact.embed(crops, aligned=True)
     compact.precision = "float32"
     exact = compact.embed(crops, aligned=True)
