@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from . import machine
-from .racing import check, median_times, step
+from .racing import BURST_SECONDS, LONG_BURST_SECONDS, check, median_times, step
 from .report import tables
 
 RESULTS = {"machines": {}, "cases": {}, "commands": {}}
@@ -75,11 +75,12 @@ def race(benchmark, record, device, precision, dtype):
         )
         check(calls, dtype)
         size = sum(x.nbytes for x in (*inputs, *calls["fused"]()))
+        burst = LONG_BURST_SECONDS if "ONNX Runtime" in calls else BURST_SECONDS
         result = {
             "suite": suite,
             "dtype": "bfloat16 autocast" if precision == "autocast" else precision,
             **case,
-            "seconds": median_times(calls, device),
+            "seconds": median_times(calls, device, burst),
             "ceiling": machine.ceiling(device, dtype, operations, size),
             "extra_bytes": {
                 name: machine.extra_memory(call, device) for name, call in calls.items()

@@ -50,15 +50,14 @@ def kernel_times(call):
     return times
 
 
-def calls_of(case, with_peers=True):
+def calls_of(case):
     name, precision, *sizes = case.split(",")
     dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
     with torch.device("cuda"):
         fused, eager, inputs = CASES[name](dtype, *map(int, sizes))
     backends = fused_backends("cuda", dtype) if CASES[name] is fusion else {}
     functions = {"fused": fused} | {x: partial(fused, backend=y) for x, y in backends.items()}
-    if with_peers:
-        functions |= {"eager": eager, "torch.compile": peers.compiled(eager)}
+    functions |= {"eager": eager, "torch.compile": peers.compiled(eager)}
     if precision == "autocast":
         functions = {x: torch.autocast("cuda", torch.bfloat16)(f) for x, f in functions.items()}
     return {x: step(f, inputs, name != "forward") for x, f in functions.items()}

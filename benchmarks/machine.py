@@ -25,6 +25,8 @@ def setting(device):
         parts.append(instruction_set)
     elif device == "cpu" and not native.cpu.instruction_set().startswith("avx512"):
         parts.append("no AVX-512")
+    elif device == "cpu" and native.cpu.instruction_set() == "avx512":
+        parts.append("no bfloat16")
     return ", ".join(parts)
 
 

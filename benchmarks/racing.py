@@ -9,6 +9,7 @@ import mlff_kernels as mk
 from . import machine
 
 ROUNDS, SLOW_ROUNDS, BURST_SECONDS = 7, 3, 0.025
+LONG_BURST_SECONDS = 0.2  # beside ONNX Runtime, whose threads spin for longer after its turn
 
 
 def step(function, inputs, backward):

@@ -13,7 +13,7 @@ from mlff.models.architecture import Architecture
 from mlff.models.network import FaceNetwork
 
 from . import machine
-from .racing import median_times
+from .racing import LONG_BURST_SECONDS, median_times
 from .test_commands import DLIB
 
 NETWORKS = {
@@ -28,8 +28,8 @@ def data():
 
 
 def per_item(calls, count):
-    """Long turns, since ONNX Runtime's threads spin for a while after each of its own."""
-    return {name: seconds / count for name, seconds in median_times(calls, "cpu", 0.2).items()}
+    times = median_times(calls, "cpu", LONG_BURST_SECONDS)
+    return {name: seconds / count for name, seconds in times.items()}
 
 
 @pytest.mark.parametrize(("name", "counts"), [("iresnet50", (1, 24)), ("compact", (1, 100, 1000))])
@@ -46,6 +46,8 @@ def test_crops(announce, data, tmp_path, name, counts):
         layer.momentum = 1
     network(torch.from_numpy(ready[:24]))
     network.eval()
+    model.save(tmp_path / "model.safetensors")
+    model = mlff.load(tmp_path)  # as users get one
     mlff.export_onnx(model, tmp_path / "model.onnx")
     session = runtime.InferenceSession(tmp_path / "model.onnx")
 
