@@ -114,7 +114,7 @@ def _checked(network: Any, sample: Tensor, mirror: bool, copies: bool) -> Run | 
     """The fastest way that works and agrees with the network, if any does."""
     ways = []
     if has_bfloat16(sample.device) and sample.shape[1] >= MIN_SIZE:
-        ways += [(torch.bfloat16, True), (torch.bfloat16, False)]
+        ways += [(torch.bfloat16, True)] * copies + [(torch.bfloat16, False)]
     if sample.is_cpu:
         ways.append((torch.float32, True))
     exact = network.templates(network(sample, mirror))

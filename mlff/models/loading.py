@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -73,12 +72,10 @@ def load(
     with torch.random.fork_rng(devices=[]):
         model = _open(path, choose_device(device))
     model.detector, model.precision = Detector(detector), precision
-    if isinstance(model, FaceModel) and mirror is not None:
-        model.network.architecture = replace(model.network.architecture, mirror=mirror)
-    if isinstance(model, Pretrained):
-        model.mirror = model.mirror if mirror is None else mirror
-        if problem := model.read_calibration():
-            log.warning("%s", problem)
+    if mirror is not None and isinstance(model, (FaceModel, Pretrained)):
+        model.mirror = mirror
+    if isinstance(model, Pretrained) and (problem := model.read_calibration()):
+        log.warning("%s", problem)
     return model
 
 
@@ -89,8 +86,7 @@ def _open(source: StrPath, device: torch.device) -> Embedder:
             if recognises_name(os.fspath(source)):
                 return open_named(os.fspath(source), device)
         raise MlffError(f"{path}: there is no such face model file; expected {EXPECTED}")
-    with path.open("rb") as file:
-        head = file.read(64)
+    head = first_bytes(path)
     for recognises, open_file in FILES:
         if recognises(head):
             model = open_file(path, device)
@@ -98,6 +94,14 @@ def _open(source: StrPath, device: torch.device) -> Embedder:
                 model.file = path.absolute()
             return model
     raise MlffError(f"{path}: this is {_describe(path, head)}")
+
+
+def first_bytes(source: StrPath) -> bytes:
+    """Enough of a model's file to tell its kind. A name on the hub has none."""
+    if not (path := model_file(source)).is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(64)
 
 
 def _describe(path: Path, head: bytes) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +68,10 @@ class FaceModel(Embedder):
     @property
     def mirror(self) -> bool:
         return self._network.architecture.mirror
+
+    @mirror.setter
+    def mirror(self, mirror: bool) -> None:
+        self._network.architecture = replace(self._network.architecture, mirror=mirror)
 
     @property
     def feature_shape(self) -> tuple[int, int]:

@@ -9,15 +9,15 @@ from ..files import StrPath
 from ..models.backbones import IRESNETS
 from ..models.head import grid_side
 from ..models.network import FaceNetwork
-from ..models.pretrained.insightface import depths_of, read_state
+from ..models.pretrained.insightface import State, depths_of
 from .settings import Settings
 
 log = logging.getLogger(__name__)
 
 
-def insightface_settings(given: Settings) -> dict[str, Any]:
+def insightface_settings(given: Settings, state: State) -> dict[str, Any]:
     """What a state dict decides, of the settings that were left open."""
-    state = read_state(path := str(given.weights))
+    path = given.weights
     backbone = given.backbone or {x: name for name, x in IRESNETS.items()}.get(depths_of(state))
     if backbone not in IRESNETS:
         raise MlffError(
@@ -34,11 +34,12 @@ def insightface_settings(given: Settings) -> dict[str, Any]:
     return {"backbone": backbone, "dim": dim, "reuse": reuse, "template": template}
 
 
-def load_insightface(network: FaceNetwork, path: StrPath, whole: bool = False) -> bool:
+def load_insightface(
+    network: FaceNetwork, state: State, path: StrPath, whole: bool = False
+) -> bool:
     """Fills the backbone and, if its shape fits, the last level's head, which gives the pretrained
     embedding. Returns whether it did; with `whole`, one that does not fit is an error."""
     head, architecture = network.heads[-1].state_dict(), network.architecture
-    state = read_state(path)
     try:
         network.backbone.load_state_dict({name: x for name, x in state.items() if name not in head})
     except RuntimeError as error:

@@ -13,7 +13,7 @@ from ..models.head import LevelHead
 from ..models.network import FaceNetwork
 from .recipe import architecture_of
 from .settings import Resolved
-from .starting import fill
+from .starting import Source, fill
 
 IGNORED = -100  # the label of a photo that could not be read
 Sizes = list[tuple[int, int]]  # each process's photos and classes
@@ -35,20 +35,25 @@ def _freeze_unused(backbone: nn.Module, size: int) -> None:
 class Objective(nn.Module):
     """Everything that each process has a copy of.
 
-    For a new run `frozen_head` is None. Otherwise no starting weights are fetched, since a
-    checkpoint will replace them, and it says whether the last level's head is kept as it is.
+    For a new run `frozen_head` is None. Otherwise there are no starting `weights`, since a
+    checkpoint would replace them, and it says whether the last level's head is kept as it is.
     """
 
     def __init__(
-        self, settings: Resolved, classes: int, group: ProcessGroup | None, frozen_head: bool | None
+        self,
+        settings: Resolved,
+        classes: int,
+        group: ProcessGroup | None,
+        frozen_head: bool | None,
+        weights: Source | None,
     ) -> None:
         super().__init__()
         self.settings, self.group = settings, group
         architecture, fresh = architecture_of(settings), frozen_head is None
         source = settings.backbone if settings.pretrained and fresh else None
         self.network = network = FaceNetwork(architecture, settings.dropout, source)
-        if settings.weights and fresh:
-            fill(network, settings)
+        if weights is not None:
+            fill(network, weights, settings)
         self.frozen_head = bool(frozen_head) or (settings.freeze and settings.reuse != "backbone")
         parts: list[nn.Module] = [network.backbone]
         if settings.reuse == "network":

@@ -47,7 +47,7 @@ from .split import (
     recorded_split,
     version1_split,
 )
-from .starting import earlier_run, with_weights
+from .starting import Source, open_weights, with_weights
 from .trainer import Trainer
 from .validation import Validation
 
@@ -140,14 +140,15 @@ class _Run:
             record = SplitRecord.load(folder.split)
             if record.checksum() != progress.data:
                 raise MlffError(f"{folder.split}: this is from another run")
-        self.settings, self.loader = self._load(data, record)
+        weights = None if progress else open_weights(given.weights or "")
+        self.settings, self.loader = self._load(data, record, weights)
         self.pictures = self.loader.picture_digests()
         self.split = self._split(record)
-        self.ancestry = ancestry = self._ancestry()
+        self.ancestry = ancestry = self._ancestry(weights)
         self.training = self.split.training
         self.tested = self.split.tested(self.pictures, ancestry.photos if ancestry else None)
         frozen_head = progress.frozen_head if progress else None
-        self.trainer = Trainer(self.settings, self.training.labels, cluster, frozen_head)
+        self.trainer = Trainer(self.settings, self.training.labels, cluster, frozen_head, weights)
         self.first = progress.step if progress else 0
         if checkpoint and progress:
             checkpoints.load(checkpoint, progress, self.trainer)
@@ -166,7 +167,9 @@ class _Run:
                     f"{path}: this run is not finished, and would replace this; move it"
                 )
 
-    def _load(self, data: StrPath | Faces, record: SplitRecord | None) -> tuple[Resolved, Loader]:
+    def _load(
+        self, data: StrPath | Faces, record: SplitRecord | None, weights: Source | None
+    ) -> tuple[Resolved, Loader]:
         given, device = self.given, self.cluster.device
         version1 = record.from_version1 if record else bool(self.progress)
         faces = (
@@ -179,9 +182,8 @@ class _Run:
             faces = self._listed_people(faces, given.people, record)
         check_enough(faces)
         if not self.progress:
-            given = with_weights(
-                given, bool(given.weights) and (faces.aligned or mostly_crops(faces))
-            )
+            are_crops = weights is not None and (faces.aligned or mostly_crops(faces))
+            given = with_weights(given, weights, are_crops)
         # The defaults follow the photos that are listed; the real split waits for their content.
         settings = resolve(
             given, faces.take(~faces.held_out(given.holdout, given.seed, None)), device
@@ -193,11 +195,11 @@ class _Run:
             faces, settings.size, settings.workers, align, device.type == "cuda"
         )
 
-    def _ancestry(self) -> Ancestry | None:
+    def _ancestry(self, weights: Source | None) -> Ancestry | None:
         if self.progress:  # the earlier run may be gone by now
             return Ancestry.load(self.folder.ancestry)
-        source = earlier_run(self.settings.weights)
-        return Ancestry.of(source) if source else None
+        # Others' weights record nothing of their training.
+        return Ancestry.of(weights) if isinstance(weights, FaceModel) else None
 
     def _listed_people(self, faces: Faces, file: str, record: SplitRecord | None) -> Faces:
         """A run that has begun can do without the file, if it is gone or has their old names."""

@@ -1,7 +1,6 @@
 """`--weights`: the settings that a trained model decides, and copying it into a new network."""
 
 import json
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,32 +9,26 @@ import torch
 from ..errors import MlffError
 from ..models.backbones import BUILT_IN
 from ..models.embedder import Embedder
-from ..models.loading import load
-from ..models.model import FaceModel, is_face_model, model_file, open_face_model
+from ..models.loading import first_bytes, load
+from ..models.model import FaceModel, model_file
 from ..models.network import FaceNetwork
 from ..models.pretrained import insightface
 from ..models.pretrained.base import TorchModel
+from ..models.pretrained.insightface import State
+from ..models.storage import without_prefix
 from .insightface import insightface_settings, load_insightface
 from .settings import Resolved, Settings
 
 OF_THE_HEAD = "subspaces", "levels", "subspace_fusion", "decision_fusion", "template"
+Source = FaceModel | TorchModel | State
 
 
-def _is_file_that(recognises: Callable[[bytes], bool], weights: str) -> bool:
-    if not (weights and (path := model_file(weights)).is_file()):
-        return False
-    with path.open("rb") as file:
-        return recognises(file.read(64))
-
-
-def earlier_run(weights: str) -> FaceModel | None:
-    """None for others' weights, which record nothing of their training."""
-    if not _is_file_that(is_face_model, weights):
+def open_weights(weights: str) -> Source | None:
+    """InsightFace's file is taken as it is, since a backbone without its last layer will do."""
+    if not weights:
         return None
-    return open_face_model(model_file(weights), torch.device("cpu"))
-
-
-def _open(weights: str) -> FaceModel | TorchModel:
+    if insightface.recognises(first_bytes(weights)):
+        return insightface.read_state(model_file(weights))
     model: Embedder = load(weights, device="cpu")
     if not isinstance(model, (FaceModel, TorchModel)):
         raise MlffError(
@@ -57,16 +50,15 @@ def _offer(model: FaceModel | TorchModel, weights: str) -> tuple[str, dict[str, 
     return "embedding", dict(model.backbone_settings)
 
 
-def with_weights(given: Settings, are_crops: bool) -> Settings:
+def with_weights(given: Settings, model: Source | None, are_crops: bool) -> Settings:
     """Fills in what the weights decide, and refuses settings that disagree with them."""
-    if not given.weights:
+    if model is None:
         if given.reuse not in (None, "backbone"):
             raise MlffError(f"reuse: got {given.reuse}, but there are no --weights to reuse")
         return given
-    if _is_file_that(insightface.recognises, given.weights):
-        return replace(given, **insightface_settings(given))
-    model = _open(given.weights)
-    offered, decided = _offer(model, given.weights)
+    if isinstance(model, dict):
+        return replace(given, **insightface_settings(given, model))
+    offered, decided = _offer(model, str(given.weights))
     reuse = given.reuse or offered
     if reuse == "network" and offered != "network":
         raise MlffError(f"reuse: {given.weights} has no head of MLFF's; it gives its {offered}")
@@ -98,24 +90,25 @@ def with_weights(given: Settings, are_crops: bool) -> Settings:
     return replace(given, **decided)
 
 
-def fill(network: FaceNetwork, settings: Resolved) -> None:
+def fill(network: FaceNetwork, source: Source, settings: Resolved) -> None:
     """Copies the weights into the parts that are reused."""
-    if _is_file_that(insightface.recognises, settings.weights):
-        load_insightface(network, settings.weights, whole=settings.freeze)
+    if isinstance(source, dict):
+        load_insightface(network, source, settings.weights, whole=settings.freeze)
         return
-    source = _open(settings.weights).as_module().get_submodule("network")
-    parts: list[tuple[torch.nn.Module, torch.nn.Module]]
-    if not isinstance(source, FaceNetwork):
-        own = source if settings.backbone == "dlib" else source.get_submodule("backbone")
+    parts: list[tuple[torch.nn.Module, State]]
+    if isinstance(source, TorchModel):
+        state = source.state_dict()
+        own = state if settings.backbone == "dlib" else without_prefix("backbone", state)
         parts = [(network.backbone, own)]
     elif settings.reuse == "network":
-        parts = [(network, source)]
+        parts = [(network, source.network.state_dict())]
     else:
-        parts = [(network.backbone, source.backbone)]
-        parts += [(network.heads[-1], source.heads[-1])] * (settings.reuse == "embedding")
+        parts = [(network.backbone, source.network.backbone.state_dict())]
+        if settings.reuse == "embedding":
+            parts.append((network.heads[-1], source.network.heads[-1].state_dict()))
     try:
         for part, trained in parts:
-            part.load_state_dict(trained.state_dict())
+            part.load_state_dict(trained)
     except RuntimeError as error:
         raise MlffError(
             f"weights: {settings.weights} does not fit these settings: {error}"

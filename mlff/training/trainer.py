@@ -17,6 +17,7 @@ from .objective import IGNORED, Objective, Sizes
 from .optimizers import NetworkOptimizers, schedule
 from .recipe import AUGMENTATION
 from .settings import Resolved
+from .starting import Source
 
 
 def seed_from(*numbers: int) -> np.random.Generator:
@@ -28,10 +29,15 @@ def seed_from(*numbers: int) -> np.random.Generator:
 
 
 class Trainer:
-    """`labels` are the training photos', and `frozen_head` is as in `Objective`."""
+    """`labels` are the training photos', and `frozen_head` and `weights` are as in `Objective`."""
 
     def __init__(
-        self, settings: Resolved, labels: Indices, cluster: Cluster, frozen_head: bool | None = None
+        self,
+        settings: Resolved,
+        labels: Indices,
+        cluster: Cluster,
+        frozen_head: bool | None = None,
+        weights: Source | None = None,
     ) -> None:
         self.settings, self.labels, self.cluster = settings, labels, cluster
         self.batch_size = min(settings.batch_size, len(labels))
@@ -44,7 +50,8 @@ class Trainer:
             )
         classes = int(labels.max()) + 1
         seed_from(settings.seed, 0)
-        self.objective = Objective(settings, classes, cluster.group, frozen_head).to(cluster.device)
+        self.objective = Objective(settings, classes, cluster.group, frozen_head, weights)
+        self.objective.to(cluster.device)
         self.network = self.objective.network
         seed_from(settings.seed, 1, cluster.rank)
         dim = self.network.architecture.dim

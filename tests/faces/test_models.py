@@ -11,6 +11,7 @@ import mlff
 from mlff.data.synthetic import synthetic_faces
 from mlff.models.architecture import Architecture
 from mlff.models.network import FaceNetwork
+from mlff.models.pretrained.insightface import read_state
 from mlff.training.insightface import load_insightface
 
 IMAGES = synthetic_faces(3, 2).store.pixels
@@ -130,14 +131,12 @@ def insightface_forward(x, state):
 def test_insightface_state_dict(tmp_path):
     pixels, state = torch.randint(256, (1, 112, 112, 3)), {}
     expected = insightface_forward((pixels.permute(0, 3, 1, 2) - 127.5) / 127.5, state)
-    torch.save(state, tmp_path / "backbone.pth")
+    torch.save(state, file := tmp_path / "backbone.pth")
     network = FaceNetwork(Architecture("mlff", "iresnet18", 112, 512, mirror=False)).eval()
-    load_insightface(network, tmp_path / "backbone.pth")
+    load_insightface(network, read_state(file), file)
     torch.testing.assert_close(network(pixels)[:, 3], expected, atol=1e-3, rtol=1e-3)
     with pytest.raises(mlff.MlffError, match="not weights of iresnet34"):
-        load_insightface(
-            FaceNetwork(Architecture("mlff", "iresnet34", 16)), tmp_path / "backbone.pth"
-        )
-    torch.save({"code": Path.cwd}, tmp_path / "backbone.pth")
+        load_insightface(FaceNetwork(Architecture("mlff", "iresnet34", 16)), state, file)
+    torch.save({"code": Path.cwd}, file)
     with pytest.raises(mlff.MlffError, match="not a state dict of plain tensors"):
-        load_insightface(network, tmp_path / "backbone.pth")
+        read_state(file)

@@ -152,6 +152,9 @@ class TorchModel(Pretrained):
     def maps(self, crops: Pixels) -> list[Tensor]:
         return maps_of(self._network, crops)
 
+    def state_dict(self) -> dict[str, Tensor]:
+        return self._network.state_dict()
+
     def as_module(self) -> nn.Module:
         return ToTemplates(self._network, self.mirror)
 

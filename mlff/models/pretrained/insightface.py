@@ -14,6 +14,7 @@ from ..head import LevelHead
 from .base import EmbeddingNetwork, TorchModel
 
 BLOCK = re.compile(r"layer([1-4])\.(\d+)\.conv1\.weight")
+State = dict[str, Tensor]
 
 
 def recognises(head: bytes) -> bool:
@@ -21,7 +22,7 @@ def recognises(head: bytes) -> bool:
     return head.startswith((b"PK\x03\x04", b"\x80\x02\x8a\x0a"))
 
 
-def read_state(path: StrPath) -> dict[str, Tensor]:
+def read_state(path: StrPath) -> State:
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
         return {name.removeprefix("module."): x.detach() for name, x in saved.items()}
@@ -34,7 +35,7 @@ def read_state(path: StrPath) -> dict[str, Tensor]:
         ) from error
 
 
-def depths_of(state: dict[str, Tensor]) -> tuple[int, int, int, int]:
+def depths_of(state: State) -> tuple[int, int, int, int]:
     """The blocks in each stage."""
     count = [int(found[1]) for found in map(BLOCK.fullmatch, state) if found].count
     return count(1), count(2), count(3), count(4)
