@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import mse_loss
 
 from ..errors import require
 
@@ -78,8 +77,10 @@ class Rbfn:
         with torch.enable_grad():
             for batch in torch.randint(y.shape[1], (STEPS, BATCH), generator=generator):
                 between_steps()
-                predicted = self._read_out(distances.index_select(1, batch))
-                (mse_loss(predicted, y.index_select(1, batch), reduction="sum") / BATCH).backward()
+                pairs, draws = batch.unique(return_counts=True)  # few pairs are drawn many times
+                predicted = self._read_out(distances.index_select(1, pairs))
+                shortfall = y.index_select(1, pairs).sub_(predicted.detach())
+                predicted.backward(shortfall.mul_(-2 / BATCH * draws[:, None]))
                 optimizer.step()
                 optimizer.zero_grad()
         return type(self)(self.centres, *(x.detach() for x in learned))
