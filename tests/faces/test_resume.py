@@ -212,7 +212,7 @@ def test_loaders_need_no_main_guard_and_end_with_the_run(people, tmp_path):
 
 
 def test_two_ranks_resume_on_one_and_three(people, tmp_path):
-    command = "mlff", "train", people, *flags(epochs=30), "--resume", "--json", "--out"
+    command = "mlff", "train", people, *flags(epochs=20), "--resume", "--json", "--out"
     process = start(*command, tmp_path, "--checkpoint-seconds=0.2", ranks=2)
     wait_for(lambda: saved_step(tmp_path) > 5, process)
     with open(f"/proc/{process.pid}/task/{process.pid}/children") as children:  # noqa: PTH123

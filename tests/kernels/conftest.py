@@ -15,6 +15,32 @@ def private_caches(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("MLFF_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quicker_interpreter():
+    """Triton's interpreter patches its language anew for each call of a device function, which is
+    a third of its time. Once in a launch, for each module, has the same effect."""
+    if not any(target.interpreted for target in TARGETS):
+        yield
+        return
+    from triton.runtime import interpreter
+
+    patch_language, launch, scopes = interpreter._patch_lang, interpreter.GridExecutor.__call__, {}
+
+    def patch_once(function):
+        if function.__module__ not in scopes:
+            scopes[function.__module__] = patch_language(function)
+        return scopes[function.__module__]
+
+    def launch_afresh(*args, **kwargs):
+        scopes.clear()
+        return launch(*args, **kwargs)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(interpreter, "_patch_lang", patch_once)
+        patch.setattr(interpreter.GridExecutor, "__call__", launch_afresh)
+        yield
+
+
 def activate(request, monkeypatch):
     target = request.param
     if {target.backend, target.variant} & getattr(request.module, "NOT_OFFERED", set()):

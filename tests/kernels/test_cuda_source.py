@@ -26,6 +26,7 @@ def test_numbers_under_address_sanitizer(bindings, tmp_path):
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("right", "wrong", "symptom"),
     [

@@ -14,14 +14,10 @@ from .offline_gpu.problems import SETS
 from .support import compiling_environment
 
 pytestmark = pytest.mark.offline_gpu
-# Every target gets every kernel under autocast. To save time, they take turns at the other sets.
-MORE = {80: "usual float32", 89: "usual TF32"}
-
-
-def sets_for(arch):
-    if os.environ.get("MLFF_THOROUGH"):
-        return list(SETS)
-    return ["usual", "ragged", "others", *([MORE[arch]] if arch in MORE else [])]
+AUTOCAST = ["usual", "ragged", "others"]
+# A target for each kind of tensor-core instruction. Of its kind, sm_89 has the least shared memory.
+QUICK = {89: [*AUTOCAST, "usual float32", "usual TF32"], 90: AUTOCAST, 100: AUTOCAST}
+PLAN = dict.fromkeys(SHARED_MEMORY, tuple(SETS)) if os.environ.get("MLFF_THOROUGH") else QUICK
 
 
 @pytest.fixture(scope="module")
@@ -30,22 +26,21 @@ def compiled(pytestconfig):
         command = [sys.executable, "-m", "tests.kernels.offline_gpu.compile", str(arch)]
         return json.loads(
             subprocess.check_output(
-                command + sets_for(arch), cwd=pytestconfig.rootpath, env=compiling_environment()
+                [*command, *PLAN[arch]], cwd=pytestconfig.rootpath, env=compiling_environment()
             )
         )
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        archs = sorted(SHARED_MEMORY, key=lambda arch: arch not in MORE)
-        return dict(zip(archs, pool.map(compile_for, archs), strict=True))
+        return dict(zip(PLAN, pool.map(compile_for, PLAN), strict=True))
 
 
-@pytest.mark.parametrize("arch", SHARED_MEMORY)
+@pytest.mark.parametrize("arch", PLAN)
 def test_fits_shared_memory_and_registers(compiled, arch):
     assert len(compiled[arch]) >= 45
     assert [k for k in compiled[arch] if k["shared"] > SHARED_MEMORY[arch] or k["spilled"]] == []
 
 
-@pytest.mark.parametrize("arch", SHARED_MEMORY)
+@pytest.mark.parametrize("arch", PLAN)
 def test_products_use_tensor_cores(compiled, arch):
     for kernel in compiled[arch]:
         tile = kernel["constants"]
