@@ -14,7 +14,7 @@ from torch import Tensor, fx, nn
 
 from ..data.images import Pixels
 from ..devices import has_bfloat16
-from .packing import pack
+from .packing import pack, pack_heads
 
 MIN_COSINE = 0.9995  # to float32's template, on the first images
 MIN_SIZE = 64  # on smaller images there is too little arithmetic to gain from bfloat16
@@ -26,17 +26,20 @@ Run = Callable[[Tensor, bool], Tensor]  # as a network is called
 
 def _copied(network: nn.Module, dtype: torch.dtype, traced: bool) -> nn.Module:
     """With its weights cast already. If `traced`, BatchNorm is folded into the convolutions, and on
-    a CPU those are packed."""
+    a CPU those and the heads are packed."""
     from torch.fx.experimental.optimization import fuse
 
     fast = copy.deepcopy(network)
+    packs = traced and next(fast.parameters()).is_cpu
+    if packs:
+        pack_heads(fast, dtype)
     if traced:
         fast.backbone = fuse(fast.get_submodule("backbone"), inplace=True)
     for layer in fast.modules():
         if isinstance(layer, (nn.Conv2d, nn.Linear, nn.PReLU)):
             layer.to(dtype)
     fast.requires_grad_(False).to(memory_format=torch.channels_last)
-    if traced and next(fast.parameters()).is_cpu:
+    if packs:
         pack(cast(fx.GraphModule, fast.backbone))
     return fast
 

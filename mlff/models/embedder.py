@@ -308,7 +308,7 @@ class Embedder(ABC):
         # On a CPU, decoding ahead would stall the network's threads.
         ahead = self.device.type != "cpu"
         batches = map_batches(attempt, enumerate(as_images(images)), DECODED_AT_ONCE, ahead)
-        yield _Batch([], [], self._forward([], mirror), {})
+        index = -1
         with sharing_cores() as share_cores:
             for index, results in enumerate(batches):
                 placed = list(enumerate(results, index * DECODED_AT_ONCE))
@@ -319,6 +319,8 @@ class Embedder(ABC):
                 positions, cuts = [at for at, _ in found], [cut for _, cut in found]
                 share_cores()
                 yield _Batch(positions, cuts, self._forward(cuts, mirror), failures)
+        if index < 0:  # so that there is something to concatenate
+            yield _Batch([], [], self._forward([], mirror), {})
 
     def _forward(self, cuts: list[Cut], mirror: bool) -> Tensor:
         if not cuts:

@@ -32,6 +32,13 @@ def grid_side(side: int) -> int:
     return -(-side // -(-side // GRID))
 
 
+def pooled(level: Tensor, cell: list[int]) -> Tensor:
+    """Any level as a map, averaged over cells of that height and width."""
+    x = level[..., None, None] if level.ndim == 2 else as_map(level)
+    # There is no padding to count, but some ONNX runtimes would count the overhang.
+    return avg_pool2d(x, cell, ceil_mode=True, count_include_pad=False) if max(cell) > 1 else x
+
+
 class LevelHead(nn.Module):
     """A feature map -> [B, dim]. It keeps a grid, since where a feature lies matters in a face.
 
@@ -49,11 +56,7 @@ class LevelHead(nn.Module):
         self.features = nn.BatchNorm1d(dim)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x[..., None, None] if x.ndim == 2 else as_map(x)
-        if max(self.cell) > 1:
-            # There is no padding to count, but some ONNX runtimes would count the overhang.
-            x = avg_pool2d(x, self.cell, ceil_mode=True, count_include_pad=False)
-        x = self.bn2(x)
+        x = self.bn2(pooled(x, self.cell))
         if x.requires_grad:  # BatchNorm is far slower if its gradient's layout is not its input's
             x.register_hook(lambda grad: grad.contiguous(memory_format=torch.channels_last))
         x = self.dropout(x.flatten(1))

@@ -15,6 +15,9 @@ from .thresholds import UNCALIBRATED, breaks_the_rate, calibration_among, check_
 
 TIE = 1e-6
 ALONE = 10  # one template names its person by itself at so many times less than the rate
+# Of the score that must pass. A larger share names more, but on LFW View 1's training people it
+# also names more strangers than the rate allows.
+CENTRE_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -127,9 +130,9 @@ class Namer:
             usual = calibration.threshold(self._comparisons, quality)
             if len(self.index.rows[owners[row]]) == 1:
                 return usual
-            # What must pass is the mean of the similarities to the best template and to the
+            # What must pass is a mix of the similarities to the best template and to the
             # person's centre: a stranger may chance to resemble one photo, but seldom them all.
-            with_centre = usual - (float(template @ centre(owners[row])) - best) / 2
+            with_centre = usual - CENTRE_SHARE * (float(template @ centre(owners[row])) - best)
             return min(with_centre, calibration.threshold(ALONE * self.count, quality))
 
         def decide(template: Templates, face: Face | None, best: Candidates, row: int) -> Identity:

@@ -20,7 +20,8 @@ from .support import in_a_row, random_templates
 @pytest.fixture
 def trio(portraits, tmp_path):
     """Three people's photos, and a fourth photo with the last of each, side by side."""
-    people = list(portraits.values())[:3]
+    # No pair of their photos is near the threshold.
+    people = [portraits[x] for x in ("Angelo_Reyes", "Cherie_Blair", "Daisy_Fuentes")]
     Image.fromarray(in_a_row(*(x[2] for x in people))).save(tmp_path / "group.png")
     return *people, tmp_path / "group.png"
 
@@ -63,7 +64,7 @@ def test_enrolling_never_guesses(cli, dlib, dlib_file, detector, trio, portraits
     row = sorted(dlib.faces(group), key=lambda face: face.box)
     best = [x.candidates[0] for x in gallery.match(np.stack([face.template for face in row]))]
     assert [name for name, score in best if score > 0.9999] == ["Ann", "Cy"] and best[1][1] < 0.95
-    absent = list(portraits.values())[5][0]
+    absent = portraits["Carlos_Vives"][0]
     result = cli("enroll", dlib_file, gallery.path, "--add", "Di", group, absent)
     assert result["added"] == 1 and "none of them match" in result["left_out"][str(group)]
 
@@ -177,6 +178,16 @@ def test_grouping_in_blocks_finds_clear_groups(seed, block, people):
         patch.setattr(grouping, "BLOCK", block)
         labels = grouping.group(templates, np.zeros(200), 0.5)
     assert ((labels[:, None] == labels) == (truth[:, None] == truth)).all()
+
+
+def test_a_face_between_a_persons_photos_is_named(dlib, tmp_path):
+    """It is 0.925 from each of the two, and 0.955 from their centre."""
+    axes, gallery = np.eye(128, dtype=np.float32), mlff.Gallery(tmp_path / "gallery.db", dlib)
+    along = 0.925 / 0.955
+    gallery.add(["Ada"] * 2, along * axes[0] + (1 - along**2) ** 0.5 * axes[[1, 1]] * [[1], [-1]])
+    (found,) = gallery.match(0.955 * axes[:1] + (1 - 0.955**2) ** 0.5 * axes[2])
+    assert found.person == "Ada" and found.candidates[0][1] == pytest.approx(0.925)
+    assert found.threshold == pytest.approx(dlib.calibration.threshold(2) - 0.75 * 0.03)
 
 
 def test_lfw_gallery(data, dlib_file, detector):

@@ -12,14 +12,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 import mlff
+from mlff.faces.alignment import Similarity
 from mlff.models import acceleration
 from mlff.models.architecture import Architecture
 from mlff.models.backbones.iresnet import IResNet
 from mlff.models.head import LevelHead
 from mlff.models.network import FaceNetwork
+from mlff.models.packing import PackedHead
 from mlff.models.pretrained import onnx as onnx_models
 
 from .support import IMAGES
@@ -274,6 +278,42 @@ def test_the_fast_copy_agrees_and_follows_changes(compact, crops, monkeypatch, b
         gap = np.abs(fast - exact).max()
         assert gap > 1e-5 if bfloat16 else 0 < gap < 1e-5  # folding changes only the rounding
         compact.network.backbone.stages[0].down[0].weight.neg_()
+
+
+@given(
+    seed=st.integers(0, 99),
+    sides=st.tuples(st.integers(1, 20), st.integers(1, 20)),
+    channels=st.integers(1, 9),
+)
+@torch.no_grad()
+def test_a_packed_head_is_the_head(seed, sides, channels):
+    torch.manual_seed(seed)
+    head = LevelHead(channels, sides, 6, 0).eval()
+    for norm in head.bn2, head.features:
+        for x in norm.weight, norm.bias, norm.running_mean:
+            x.normal_()
+        norm.running_var.uniform_(0.1, 2)
+    x, packed = torch.randn(3, channels, *sides), PackedHead(head, torch.float32)
+    exact = head.double()(x.double()).float()
+    for layout in torch.contiguous_format, torch.channels_last:
+        found = packed(x.contiguous(memory_format=layout))
+        torch.testing.assert_close(found, exact, atol=1e-5 * exact.abs().max(), rtol=0)
+
+
+def test_photos_are_cut_as_dlib_cuts_them(dlib, dlib_file, data):
+    makers = pytest.importorskip("dlib")
+    predict = makers.shape_predictor(
+        str(dlib_file.with_name("shape_predictor_5_face_landmarks.dat"))
+    )
+    zooms = []
+    for path in sorted(data.glob("lfw-photos/photos/*/*"))[::3]:
+        photo = mlff.read_image(path)
+        face = dlib.detector.subject(photo)
+        left, _, right, bottom = map(int, face.box(photo))
+        shape = predict(photo, makers.rectangle(left, bottom - (right - left), right, bottom))
+        side = makers.get_face_chip_details(shape, 150, 0.25).rect.width()
+        zooms.append(150 / abs(Similarity.fit(face.landmarks, dlib.framing.points).a) / side)
+    assert np.median(zooms) == pytest.approx(1, abs=0.025)
 
 
 def fused_step(layer):

@@ -8,8 +8,8 @@ from torch.nn.functional import avg_pool2d, max_pool2d, pad
 from ...faces.alignment import Framing
 
 SIZE = 150
-# Where YuNet finds the five points in dlib's own crops.
-POINTS = np.array([(45.4, 48.0), (105.9, 48.1), (75.8, 80.3), (49.9, 105.9), (102.4, 106.4)])
+# With YuNet's five points of a whole photo fitted to these, its crop is dlib's own on average.
+POINTS = np.array([(46.0, 45.5), (102.4, 44.6), (74.7, 77.7), (51.1, 102.8), (99.3, 102.0)])
 # Its crop within a five-point one: of those near where the points put it, the one that verifies LFW
 # View 1's training people best.
 FRAMING = Framing(SIZE, POINTS, (9.3, 23.3, 93.4))
