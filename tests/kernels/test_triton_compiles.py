@@ -15,8 +15,8 @@ from .support import compiling_environment
 
 pytestmark = pytest.mark.offline_gpu
 AUTOCAST = ["usual", "ragged", "others"]
-# A target for each kind of tensor-core instruction. Of its kind, sm_89 has the least shared memory.
-QUICK = {89: [*AUTOCAST, "usual float32", "usual TF32"], 90: AUTOCAST, 100: AUTOCAST}
+# sm_89 has the least shared memory, and sm_90 has other tensor-core instructions.
+QUICK = {89: [*AUTOCAST, "usual float32", "usual TF32"], 90: AUTOCAST}
 PLAN = dict.fromkeys(SHARED_MEMORY, tuple(SETS)) if os.environ.get("MLFF_THOROUGH") else QUICK
 
 
